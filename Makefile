@@ -86,6 +86,8 @@ endif
 benchmark-families: $(INSTALLED)
 	$(BIN)/python -m benchmarks.families
 
+-include cpp/cpp.mk tests/triton/triton.mk
+
 clean:
 	rm -rf build dist
 
@@ -96,7 +98,7 @@ $(RUNNABLE): pyproject.toml
 	touch $@
 
 $(INSTALLED): $(RUNNABLE)
-	$(BIN)/pip install --quiet --editable '.[cpu,export,tensorrt-rtx,dev]'
+	$(BIN)/pip install --quiet --editable '.[cpu,export,serve,tensorrt-rtx,dev]'
 	touch $@
 
 $(QWEN_INSTALLED): tests/reference/qwen3_tts.txt

@@ -10,6 +10,8 @@ import click
 from talkport.cli import reports
 from talkport.cli.console import Group, progress_bars, say
 from talkport.cli.exporting import describe_terms, find_bundle, needing_export_extra, run_export
+from talkport.cli.serve import serve
+from talkport.cli.triton import triton
 from talkport.engines.bundle import open_bundle
 from talkport.engines.errors import InputError, TalkportError
 from talkport.engines.files import check_writable
@@ -162,6 +164,10 @@ def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     with progress_bars() as progress:
         report = benchmark.bench(bundle, advance=progress("Measuring"), **options)
     _print(as_json, dataclasses.asdict(report), reports.bench_rows(report))
+
+
+talkport.add_command(serve)
+talkport.add_command(triton)
 
 
 def _print(as_json: bool, fields: dict[str, Any], rows: reports.Rows) -> None:

@@ -1,0 +1,1 @@
+"""Thin layers over the scheduler, for HTTP and for Triton."""
