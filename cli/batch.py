@@ -1,16 +1,17 @@
-"""`tts-run --batch`: a file of audio for each row, where a bad row fails alone."""
+"""`tts-run --batch`: a file of audio for each row, several at once. A bad row fails alone."""
 
 import contextlib
 import re
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED, labelled_warnings, say
+from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED, say
 from talkport.cli.speaking import Outputs, speak
-from talkport.engines.errors import InputError, TalkportError, warn
+from talkport.engines.errors import InputError, TalkportError, redirected_warnings, warn
 from talkport.runtime.audio.files import SUFFIXES
 from talkport.runtime.jobs import request_digest
 from talkport.runtime.narrator import Narrator
@@ -23,6 +24,16 @@ _PATHS = "voice", "ref_audio"
 _COLUMNS = "text", "output", "seed", *_STYLE, *_PATHS
 _OTHER_FORMATS = ".aac", ".aiff", ".m4a", ".m4b", ".wma"  # refused, not taken for part of a name
 _PLAIN_NAME = re.compile(r"[^./\\:\x00-\x1f][^/\\:\x00-\x1f]{0,199}")
+
+
+_Plan = tuple[str, dict[str, Any], Path]  # the text, its options and its output
+
+
+@dataclass
+class _Outcome:
+    warnings: list[str] = field(default_factory=list)
+    error: Exception | None = None
+    cut: bool = False
 
 
 @dataclass
@@ -44,15 +55,21 @@ class Batch:
             warn(f"Ignoring {', '.join(unknown)}. A row may have: {', '.join(_COLUMNS)}.")
         self._ledger.mkdir(parents=True, exist_ok=True)
         failed = cut = 0
-        for number, row in enumerate(rows, 1):
-            label = f"{self.source}, line {row.line}: "
+        plans = [self._plan(row, f"{number:04}") for number, row in enumerate(rows, 1)]
+        with ThreadPoolExecutor(self.narrator.manifest.limits.max_batch) as pool:
             try:
-                with labelled_warnings(label):
-                    cut += not self._speak(row, f"{number:04}")
-            except (TalkportError, OSError) as error:
-                failed += 1
-                say(f"Error: {label}{error}")
-            advance(1 / len(rows))
+                for row, outcome in zip(rows, pool.map(self._attempt, plans), strict=True):
+                    label = f"{self.source}, line {row.line}: "
+                    for warning in outcome.warnings:
+                        say(f"Warning: {label}{warning}")
+                    if outcome.error:
+                        say(f"Error: {label}{outcome.error}")
+                    failed, cut = failed + bool(outcome.error), cut + outcome.cut
+                    advance(1 / len(rows))
+            except BaseException:  # such as Ctrl-C, which the other threads do not get
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.narrator.close()
+                raise
         if failed or cut:
             say(f"Of {len(rows)} rows, {failed} failed and {cut} were cut. A rerun does those.")
             with contextlib.suppress(OSError):
@@ -61,12 +78,28 @@ class Batch:
         shutil.rmtree(self._ledger)
         return 0
 
-    def _speak(self, row: Row, default_name: str) -> bool:
+    def _plan(self, row: Row, default_name: str) -> _Plan | Exception:
+        """Rows are planned in order, so that the first to name an output gets it."""
+        try:
+            if row.problem or "text" not in row.fields:
+                raise InputError(row.problem or "It has no text.")
+            return _string(row, "text"), self._options(row), self._output(row, default_name)
+        except (TalkportError, OSError) as error:
+            return error
+
+    def _attempt(self, plan: _Plan | Exception) -> _Outcome:
+        if isinstance(plan, Exception):
+            return _Outcome(error=plan)
+        outcome = _Outcome()
+        try:
+            with redirected_warnings(outcome.warnings.append):
+                outcome.cut = not self._speak(*plan)
+        except (TalkportError, OSError) as error:
+            outcome.error = error
+        return outcome
+
+    def _speak(self, text: str, options: dict[str, Any], output: Path) -> bool:
         """Whether all of it was said."""
-        if row.problem or "text" not in row.fields:
-            raise InputError(row.problem or "It has no text.")
-        text, options = _string(row, "text"), self._options(row)
-        output = self._output(row, default_name)
         mark = self._ledger / output.name
         request = request_digest(self.narrator, text, options | {"rate": self.sample_rate})
         if output.exists() and mark.exists() and mark.read_text() == request:

@@ -24,7 +24,8 @@ class Command(click.Command):
         # As an exception, a termination removes half-written files on its way out.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         try:
-            with labelled_warnings(""):
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: say(f"Warning: {message}")
                 kwargs["standalone_mode"] = False
                 sys.exit(super().main(*args, **kwargs))
         except click.exceptions.NoArgsIsHelpError as error:
@@ -46,13 +47,6 @@ class Command(click.Command):
 
 class Group(Command, click.Group):
     pass
-
-
-@contextlib.contextmanager
-def labelled_warnings(label: str) -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: say(f"Warning: {label}{message}")
-        yield
 
 
 def say(message: str) -> None:

@@ -156,11 +156,12 @@ def verify(bundle: Path, as_json: bool, **options: Any) -> None:
 @_text_option
 @click.option("--frames", type=click.IntRange(min=1), default=100, help="At most, in each run.")
 @click.option("--runs", type=click.IntRange(min=1), default=3)
+@click.option("--concurrency", type=click.IntRange(1, 1024), default=1, help="Requests at once.")
 @click.option("--threads", type=int, show_default="physical cores")
 @_device_option
 @_json_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
-    """Measure the speed and memory of one stream from BUNDLE."""
+    """Measure the speed and memory of BUNDLE."""
     with progress_bars() as progress:
         report = benchmark.bench(bundle, advance=progress("Measuring"), **options)
     _print(as_json, dataclasses.asdict(report), reports.bench_rows(report))

@@ -87,10 +87,14 @@ def info_rows(bundle: Bundle) -> Rows:
 def bench_rows(report: Report) -> Rows:
     per_frame = report.stage_ms_per_frame | {"host": report.host_ms_per_frame}
     memory = report.peak_memory_mb
+    waits = report.first_audio_ms, report.first_audio_p90_ms, report.first_audio_p99_ms
     return [
         ("Measured", f"{report.frames} frames, median of {report.runs}"),
         ("RTF", f"{report.rtf:.3f} (below 1 is faster than real time)"),
-        ("First audio", f"{report.first_audio_ms:.0f} ms"),
+        ("Throughput", f"{report.throughput:.2f} s of audio a second"),
+        ("Concurrency", f"{report.concurrency}, with a mean batch of {report.mean_batch:.1f}"),
+        ("First audio", "{:.0f} ms; p90 {:.0f} ms, p99 {:.0f} ms".format(*waits)),
+        ("Underruns", str(report.underruns)),
         *((name.capitalize(), f"{ms:.2f} ms a frame") for name, ms in per_frame.items()),
         ("Load", f"{report.load_seconds:.1f} s"),
         ("Peak memory", "not known" if memory is None else megabytes(memory * 1e6)),

@@ -24,8 +24,12 @@ from talkport.engines.onnx_runtime import (
     open_session,
 )
 
+_CALLS_KEPT = 256  # of the thousands of spans and lengths that a busy server comes across
+
 
 class CpuEngine:
+    pads_freely = False
+
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
         self._graphs = bundle.manifest.graphs
         onnxruntime, threads = import_onnxruntime("cpu"), cpu_threads(threads)
@@ -34,7 +38,7 @@ class CpuEngine:
             for name, graph in self._graphs.items()
         }
         self.seconds = dict.fromkeys(self._graphs, 0.0)
-        self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}
+        self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}  # the latest last
         limits = bundle.manifest.limits
         self._max_batch = limits.max_batch
         longest = max(limits.max_prefill, limits.max_chunk)
@@ -46,8 +50,10 @@ class CpuEngine:
 
     def bind(self, graphs: tuple[str, ...], rows: Collection[int], length: int) -> "CpuCall":
         key = (graphs, range(min(rows), max(rows) + 1), length)
-        if (call := self._calls.get(key)) is None:
-            call = self._calls[key] = self._make_call(*key)
+        call = self._calls.pop(key) if key in self._calls else self._make_call(*key)
+        self._calls[key] = call
+        if len(self._calls) > _CALLS_KEPT:
+            del self._calls[next(iter(self._calls))]
         return call
 
     def clear(self, graph: str, row: int, role: Role) -> None:

@@ -35,6 +35,8 @@ class Call(Protocol):
 
 
 class Engine(Protocol):
+    pads_freely: bool  # whether idle rows and a few more tokens add next to nothing to a call
+
     @property
     def seconds(self) -> Mapping[str, float]:
         """Time spent in each graph since loading, or in each group that runs as one."""

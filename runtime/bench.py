@@ -1,17 +1,22 @@
-"""Measures one stream on this machine."""
+"""Measures one stream, or many at once, on this machine."""
 
 import statistics
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from talkport.engines.engine import Engine
+import numpy as np
+
+from talkport.engines.errors import warn
 from talkport.engines.manifest import Manifest
 from talkport.runtime.narrator import Narrator
+from talkport.runtime.playhead import Playhead
 from talkport.runtime.sampling import Sampling
-from talkport.runtime.synthesizer import Synthesizer
+from talkport.runtime.stream import Stream
 
 TEXT = (
     "The morning train left the station early, and by noon we could see the mountains rising "
@@ -27,12 +32,18 @@ def sample_text(manifest: Manifest) -> str:
 
 @dataclass(frozen=True)
 class Report:
-    """Medians over the runs. Times for a frame are totals, prefill included, over the frames."""
+    """Medians over the runs. Times for a frame are totals, prefill included, over `frames`."""
 
-    frames: int
+    frames: int  # of one request
     runs: int
-    rtf: float  # seconds of work for a second of audio
-    first_audio_ms: float
+    concurrency: int
+    rtf: float  # seconds of work for a second of audio, over all requests
+    throughput: float  # its inverse
+    first_audio_ms: float  # this and the next two are percentiles of all requests in all runs
+    first_audio_p90_ms: float
+    first_audio_p99_ms: float
+    underruns: int  # in all runs: how often a player would have run dry
+    mean_batch: float  # rows in a step
     stage_ms_per_frame: dict[str, float]
     host_ms_per_frame: float  # everything outside the graphs
     load_seconds: float
@@ -45,50 +56,73 @@ def bench(
     text: str | None,
     frames: int,
     runs: int,
+    concurrency: int,
     threads: int | None,
     device: int | None,
     advance: Callable[[float], None],
 ) -> Report:
+    """Each run starts `concurrency` requests at once, each with a seed of its own."""
     start = time.perf_counter()
-    narrator = Narrator(folder, threads, device)
-    engine, text = narrator.engine, text or sample_text(narrator.manifest)
-    with Synthesizer(narrator) as tts:
+    with Narrator(folder, threads, device, max_queue=concurrency) as narrator:
         load_seconds = time.perf_counter() - start
-        tts.speak(text, max_frames=_WARM_UP_FRAMES)
-        results = []
+        if concurrency > (rows := narrator.manifest.limits.max_batch):
+            warn(f"The bundle has {rows} rows, so the other requests wait. See --max-batch.")
+        text = text or sample_text(narrator.manifest)
+        _run(narrator, text, _WARM_UP_FRAMES, concurrency)
+        warm_up = Counter(narrator.scheduler.load().batch_sizes)
+        results, playheads = [], []
         for _ in range(runs):
-            results.append(_run(tts, engine, text, frames))
+            result, heard = _run(narrator, text, frames, concurrency)
+            results.append(result)
+            playheads += heard
             advance(1 / runs)
+        steps = Counter(narrator.scheduler.load().batch_sizes) - warm_up
     median = {name: statistics.median(result[name] for result in results) for name in results[0]}
+    waits = [1000 * (playhead.first_audio or 0) for playhead in playheads]
+    p50, p90, p99 = np.percentile(waits, [50, 90, 99]).tolist()
     return Report(
         frames=round(median["frames"]),
         runs=runs,
+        concurrency=concurrency,
         rtf=median["rtf"],
-        first_audio_ms=median["first_audio"],
-        stage_ms_per_frame={name: median[name] for name in engine.seconds},
+        throughput=1 / median["rtf"],
+        first_audio_ms=p50,
+        first_audio_p90_ms=p90,
+        first_audio_p99_ms=p99,
+        underruns=sum(playhead.underruns for playhead in playheads),
+        mean_batch=statistics.fmean(steps.elements()) if steps else 0,
+        stage_ms_per_frame={name: median[name] for name in narrator.engine.seconds},
         host_ms_per_frame=median["host"],
         load_seconds=load_seconds,
         peak_memory_mb=_peak_memory_mb(),
     )
 
 
-def _run(tts: Synthesizer, engine: Engine, text: str, max_frames: int) -> dict[str, float]:
-    before = dict(engine.seconds)
+def _run(
+    narrator: Narrator, text: str, max_frames: int, concurrency: int
+) -> tuple[dict[str, float], list[Playhead]]:
+    def listen(seed: int) -> tuple[int, float]:
+        frames, heard = 0, 0.0
+        narration = narrator.narrate(text, sampling=Sampling(seed=seed), max_frames=max_frames)
+        for chunk in Stream(narration.play):
+            playheads[seed].deliver(seconds := len(chunk.audio) / chunk.sample_rate)
+            frames, heard = frames + len(chunk.codes), heard + seconds
+        return frames, heard
+
+    before = dict(narrator.engine.seconds)
     start = time.perf_counter()
-    stream = tts.stream(text, sampling=Sampling(seed=0), max_frames=max_frames)
-    chunks = [next(stream)]
-    first_audio = time.perf_counter() - start
-    chunks += stream
-    total = time.perf_counter() - start
-    frames = sum(len(chunk.codes) for chunk in chunks)
-    parts = {name: seconds - before.get(name, 0) for name, seconds in engine.seconds.items()}
+    playheads = [Playhead() for _ in range(concurrency)]
+    with ThreadPoolExecutor(concurrency) as pool:
+        try:
+            counts, seconds = zip(*pool.map(listen, range(concurrency)), strict=True)
+        except BaseException:  # such as Ctrl-C, which the listeners do not get
+            narrator.close()
+            raise
+    total, frames = time.perf_counter() - start, statistics.fmean(counts)
+    parts = {name: s - before.get(name, 0) for name, s in narrator.engine.seconds.items()}
     parts["host"] = total - sum(parts.values())
-    return {
-        "frames": frames,
-        "rtf": total * tts.sample_rate / sum(len(chunk.audio) for chunk in chunks),
-        "first_audio": 1000 * first_audio,
-        **{name: 1000 * seconds / frames for name, seconds in parts.items()},
-    }
+    per_frame = {name: 1000 * part / frames for name, part in parts.items()}
+    return {"frames": frames, "rtf": total / sum(seconds), **per_frame}, playheads
 
 
 def _peak_memory_mb() -> float | None:

@@ -1,6 +1,7 @@
 """From a clip, or a saved voice, to the reference that a request goes on from."""
 
 import hashlib
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from talkport.engines.bundle import Bundle
 from talkport.engines.encoder import Encoder
 from talkport.engines.errors import InputError
 from talkport.runtime.audio.clips import Clip, read_clip
-from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.voice import Reference, unpack_voice
 
 # A model goes on with the clip's last sound. Silence gives it a clean start.
@@ -17,11 +18,12 @@ _PADDING_SECONDS = 0.5
 
 
 class Cloner:
-    def __init__(self, bundle: Bundle, pipeline: Pipeline, threads: int | None) -> None:
-        self._manifest, self._pipeline = bundle.manifest, pipeline
+    def __init__(self, bundle: Bundle, scheduler: Scheduler, threads: int | None) -> None:
+        self._manifest, self._scheduler = bundle.manifest, scheduler
         cloning = bundle.manifest.cloning
         self._encoder = cloning and Encoder(bundle, cloning.encoder, threads)
         self._latest: tuple[bytes, Reference] | None = None  # by a digest of its clip and text
+        self._lock = threading.Lock()  # so that requests with one clip encode it once
 
     def clone(self, clip: Clip, text: str, *, raw: bool) -> Reference:
         cloning = self._manifest.cloning
@@ -36,12 +38,13 @@ class Cloner:
         if text and not raw:
             padding = int(_PADDING_SECONDS * cloning.sample_rate)
             audio = np.pad(audio, (0, padding))[: cloning.max_samples]
-        digest, latest = hashlib.sha256(text.encode() + audio.tobytes()).digest(), self._latest
-        if latest is None or latest[0] != digest:
-            encoded = self._encoder.run(audio)
-            reference = Reference(text, encoded["codes"], encoded.get("speaker"))
-            self._latest = latest = digest, self._primed(reference)
-        return latest[1]
+        digest = hashlib.sha256(text.encode() + audio.tobytes()).digest()
+        with self._lock:
+            if self._latest is None or self._latest[0] != digest:
+                encoded = self._encoder.run(audio)
+                reference = Reference(text, encoded["codes"], encoded.get("speaker"))
+                self._latest = digest, self._primed(reference)
+            return self._latest[1]
 
     def open(self, voice: object) -> Reference:
         manifest = self._manifest
@@ -70,4 +73,4 @@ class Cloner:
                 f"The voice has {len(reference.codes)} frames, but this bundle's context holds "
                 f"{context}. Use a shorter clip or export with a larger --context."
             )
-        return replace(reference, codec_state=self._pipeline.prime_codec(reference.codes))
+        return replace(reference, codec_state=self._scheduler.prime_codec(reference.codes))

@@ -1,6 +1,6 @@
 """Streams frames of codes through the codec, whose rows are apart from the talker's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -34,13 +34,21 @@ class CodecRows:
         return self._engine.read_state("codec", row)
 
     def decode_alone(self, row: int, codes: Array, *, last: bool) -> Array:
-        """Any number of one row's frames. The `last` ones bring out what was held back, too."""
-        if last:
-            self._ends[row] = self._decoded[row] + len(codes)
-            codes = np.pad(codes, ((0, self._audio.lookahead_frames), (0, 0)))
-        starts = range(0, len(codes), self._longest)
-        pieces = (self.decode({row: codes[i : i + self._longest]})[row] for i in starts)
-        return np.concatenate([np.empty(0, np.float32), *pieces])
+        return self.decode_all({row: codes}, [row] * last)[row]
+
+    def decode_all(self, chunks: Mapping[int, Array], last: Collection[int]) -> dict[int, Array]:
+        """Any number of each row's frames. The `last` rows bring out what was held back, too."""
+        chunks = dict(chunks)
+        for row in last:
+            self._ends[row] = self._decoded[row] + len(chunks[row])
+            if self._audio.lookahead_frames:
+                chunks[row] = np.pad(chunks[row], ((0, self._audio.lookahead_frames), (0, 0)))
+        audio = {row: [np.empty(0, np.float32)] for row in chunks}
+        for i in range(0, max(map(len, chunks.values())), self._longest):
+            pieces = {row: c[i : i + self._longest] for row, c in chunks.items() if len(c) > i}
+            for row, samples in self.decode(pieces).items():
+                audio[row].append(samples)
+        return {row: np.concatenate(parts) for row, parts in audio.items()}
 
     def decode(self, chunks: Mapping[int, Array]) -> dict[int, Array]:
         """Each row's next codes int32 [frames, codebooks] to the samples that they complete."""

@@ -13,8 +13,9 @@ from talkport.runtime.families.qwen3_omni import Qwen3Omni
 from talkport.runtime.families.script import Tokens, texts
 from talkport.runtime.live import Arrivals, Cancellation
 from talkport.runtime.narration import Settings
-from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.playhead import Playhead
 from talkport.runtime.prompt import Prompt, Prompter
+from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.speech import warn_if_cut
 from talkport.runtime.text.checks import EMPTY
 from talkport.runtime.utterance import Course, Utterance, Words
@@ -27,7 +28,7 @@ class Reply:
         self,
         bundle: Bundle,
         prompter: Prompter,
-        pipeline: Pipeline,
+        scheduler: Scheduler,
         heard: tuple[Any, Any, str | None],  # the conversation, its hidden states, the speaker
         reply: Iterable[Any],
         settings: Settings,
@@ -37,7 +38,7 @@ class Reply:
             raise InputError("This model has no thinker to take a reply from. Qwen3-Omni has.")
         if isinstance(reply, str | bytes) or not isinstance(reply, Iterable):
             raise InputError(f"The reply must be token ids, not {type(reply).__name__}.")
-        self._prompter, self._family, self._pipeline = prompter, prompter.family, pipeline
+        self._prompter, self._family, self._scheduler = prompter, prompter.family, scheduler
         self._bridge = bundle.folder / bridge
         self._arrivals = Arrivals(self._reply_tokens(reply), settings.text_timeout)
         self._cancellation, self._started = Cancellation(), False
@@ -52,7 +53,7 @@ class Reply:
     def play(self, cancellation: Cancellation) -> Course:
         self._cancellation, seconds = cancellation, 0.0
         try:
-            for chunk, reason in self._utterance.run(self._pipeline, cancellation):
+            for chunk, reason in self._utterance.run(self._scheduler, cancellation, Playhead()):
                 seconds += len(chunk.audio) / chunk.sample_rate
                 if reason == "stop" and self._utterance.left_words_unread:
                     warn("The model stopped before it had read all of the reply.")

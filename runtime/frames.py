@@ -9,6 +9,7 @@ import numpy as np
 from talkport.engines.engine import Array, Call, Engine
 from talkport.engines.errors import EngineError
 from talkport.engines.manifest import AudioFormat, Manifest, Role, Status
+from talkport.runtime.families.script import CLOSING_WORDS
 from talkport.runtime.prompt import Prompt
 from talkport.runtime.sampling import Draws
 
@@ -24,16 +25,20 @@ _IDLE |= {"talker_filters": 1, "predictor_filters": 1, "step": 0, "recent": -1, 
 class Request:
     prompt: Prompt
     draws: Draws
-    words: list[Array] = field(default_factory=list)  # the prompt's, unless `more_words`
-    more_words: bool = False  # while they still arrive, the last one is not repeated
+    more_words: bool = False  # while they still arrive, the prompt's closing words are held back
+    words: list[Array] = field(init=False)
     position: int = 0  # cache slots filled
     steps: list[Array] = field(default_factory=list)  # the codes that each drew: int32 [codebooks]
     stopped: bool = False
     error: EngineError | None = None
 
     def __post_init__(self) -> None:
-        if not self.more_words:
-            self.words = list(self.prompt.words)
+        self.words = list(self.prompt.words[: -CLOSING_WORDS if self.more_words else None])
+
+    def add_words(self, vectors: Array, *, last: bool) -> None:
+        """Safe while another thread takes steps."""
+        self.words.extend([*vectors, *(self.prompt.words[-CLOSING_WORDS:] if last else ())])
+        self.more_words = not last
 
     @property
     def prefilling(self) -> bool:
@@ -91,10 +96,10 @@ class FrameLoop:
     def advance(self, row: int) -> Call:
         return self.prefill(row) if self._requests[row].prefilling else self.step([row])
 
-    def prefill(self, row: int) -> Call:
+    def prefill(self, row: int, most: int | None = None) -> Call:
         """Read the next piece of a row's prompt. The last piece is also the first step."""
         request = self._requests[row]
-        piece = slice(request.position, request.position + self._max_prefill)
+        piece = slice(request.position, request.position + (most or self._max_prefill))
         embeds, codes = request.prompt.embeds[piece].copy(), request.prompt.codes[piece]
         first_word = piece.start - (len(request.prompt.embeds) - request.prompt.lead)
         for i in range(max(-first_word, 0), len(embeds)):

@@ -6,7 +6,7 @@ A stream can then go on speaking what it has, wait with a timeout, and be cancel
 import queue
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -21,6 +21,12 @@ class Cancellation:
     """A plain flag: a signal handler could deadlock on an Event's lock."""
 
     requested: bool = False
+    wake: Callable[[], None] | None = None  # whoever works on it, and may be asleep
+
+    def request(self) -> None:
+        self.requested = True
+        if self.wake:
+            self.wake()
 
 
 class Arrivals(Generic[T]):

@@ -1,7 +1,6 @@
 """Speaks a text of any length in one voice, segment by segment."""
 
 import math
-import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -13,9 +12,10 @@ from talkport.runtime.audio.pauses import Pauses
 from talkport.runtime.continuity import SPEAKER_TAG, Continuity
 from talkport.runtime.families.script import Script
 from talkport.runtime.live import Cancellation
-from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.playhead import Playhead
 from talkport.runtime.prompt import Prompter
-from talkport.runtime.sampling import Sampling, derived_seed
+from talkport.runtime.sampling import Sampling, choose_seed, derived_seed
+from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.speech import CUT_SHORT, Chunk, FinishReason, warn_if_cut
 from talkport.runtime.text.checks import text_seconds
 from talkport.runtime.text.feed import TextFeed
@@ -48,12 +48,12 @@ class Narration:
     def __init__(
         self,
         prompter: Prompter,
-        pipeline: Pipeline,
+        scheduler: Scheduler,
         text: str | Iterable[str],
         script: Script,
         settings: Settings,
     ) -> None:
-        self._prompter, self._pipeline, self._manifest = prompter, pipeline, prompter.manifest
+        self._prompter, self._scheduler, self._manifest = prompter, scheduler, prompter.manifest
         self._settings, self._continuity = settings, Continuity(prompter, script)
         live, streamed = not isinstance(text, str), script.layout == "streamed"
         self._eager = live and streamed  # a segment may start before its end
@@ -67,12 +67,11 @@ class Narration:
         self._feed = TextFeed(text, segmenter, test_voice, settings.text_timeout)
         self._length = len(text) if isinstance(text, str) else math.inf
         self._pauses = Pauses(self._manifest.audio.sample_rate)
-        self._cancellation = Cancellation()
+        self._cancellation, self._playhead = Cancellation(), Playhead()
         self._pieces: list[Piece] = []  # of the open segment
         self._pause = 0.0  # before it
         self._index = self._frames = self._samples = 0  # so far
-        seed = settings.sampling.seed
-        self.seed = secrets.randbits(64) if seed is None else int(seed)
+        self.seed = choose_seed(settings.sampling)
         self.share_done = 0.0
         self.finish_reason: FinishReason = "stop"
 
@@ -132,7 +131,7 @@ class Narration:
         more_words = self._more_words if going_on else None
         prompt = self._prompter.embed_script(self._continuity.script(self._text))
         utterance = Utterance(self._manifest, prompt, sampling, frames, more_words)
-        for chunk, reason in utterance.run(self._pipeline, self._cancellation):
+        for chunk, reason in utterance.run(self._scheduler, self._cancellation, self._playhead):
             if reason == "stop" and utterance.left_words_unread and not settings.raw:
                 warn(f"The model stopped before it had read all of {self._text[:40]!r}.")
             yield chunk, reason

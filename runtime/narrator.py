@@ -12,9 +12,9 @@ from talkport.runtime.audio.clips import Clip
 from talkport.runtime.cloning import Cloner
 from talkport.runtime.conversation import Reply
 from talkport.runtime.narration import Narration, Settings
-from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.prompt import Prompter
 from talkport.runtime.sampling import Sampling, check_sampling
+from talkport.runtime.scheduler import MAX_QUEUE, Scheduler
 from talkport.runtime.self_check import run_self_check
 from talkport.runtime.voice import Reference, Voice
 
@@ -22,7 +22,10 @@ TEXT_TIMEOUT = 30.0
 
 
 class Narrator:
-    def __init__(self, folder: Path, threads: int | None, device: int | None) -> None:
+    def __init__(
+        self, folder: Path, threads: int | None, device: int | None, max_queue: int = MAX_QUEUE
+    ) -> None:
+        check_count("max_queue", max_queue, 0)
         self.bundle = bundle = open_bundle(folder)
         self.manifest, self._prompter = bundle.manifest, Prompter(bundle)
         self.engine = open_engine(bundle, threads, device)
@@ -31,8 +34,8 @@ class Narrator:
         except BaseException:
             self.engine.close()
             raise
-        self._pipeline = Pipeline(self.engine, bundle.manifest)
-        self._cloner = Cloner(bundle, self._pipeline, threads)
+        self.scheduler = Scheduler(self.engine, bundle.manifest, max_queue)
+        self._cloner = Cloner(bundle, self.scheduler, threads)
 
     def narrate(
         self,
@@ -58,7 +61,7 @@ class Narrator:
             layout = "streamed"
         reference = self._reference(voice, ref_audio, ref_text, raw)
         script = self._prompter.script(layout=layout, reference=reference, raw=raw, **style)
-        return Narration(self._prompter, self._pipeline, text, script, settings)
+        return Narration(self._prompter, self.scheduler, text, script, settings)
 
     def reply(
         self,
@@ -72,14 +75,14 @@ class Narrator:
     ) -> Reply:
         settings = self._settings(sampling, max_frames, True, text_timeout)
         heard = conversation, hidden_states, self._prompter.choose_speaker(speaker)
-        return Reply(self.bundle, self._prompter, self._pipeline, heard, reply, settings)
+        return Reply(self.bundle, self._prompter, self.scheduler, heard, reply, settings)
 
     def clone(self, clip: Clip, text: str | None, raw: bool) -> Voice:
         reference = self._cloner.clone(clip, self._prompter.tidy(text, "transcript", raw), raw=raw)
         return Voice(reference, self.manifest.source.name, self.manifest.fingerprint)
 
     def close(self) -> None:
-        self._pipeline.close()
+        self.scheduler.close()
         self._cloner.close()
 
     def __enter__(self) -> Self:

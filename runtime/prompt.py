@@ -8,7 +8,7 @@ import numpy as np
 
 from talkport.engines.bundle import Bundle
 from talkport.engines.engine import Array
-from talkport.engines.errors import InputError, first_line, warn
+from talkport.engines.errors import InputError, first_line, ignore
 from talkport.runtime.families import find_family
 from talkport.runtime.families.script import NO_TEXT, Script, Tokens
 from talkport.runtime.text.checks import BASE_SECONDS, check_text, text_seconds
@@ -60,11 +60,11 @@ class Prompter:
         voices = self.manifest.voices
         instruct = self.tidy(instruct, "instruction", raw)
         if instruct and not voices.instructions:
-            _ignore("takes no instructions", "instruction")
+            ignore("This model takes no instructions", "the instruction")
             instruct = ""
         if language is not None and len(voices.languages) == 1:
             if str(language).strip().casefold() != voices.languages[0]:
-                _ignore("goes by the text", "language")
+                ignore("This model goes by the text", "the language")
             language = None
         return Script(
             text="",
@@ -97,7 +97,7 @@ class Prompter:
     def choose_speaker(self, speaker: str | None) -> str | None:
         voices = self.manifest.voices
         if speaker is not None and not voices.speakers:
-            _ignore("has no named speakers", "speaker")
+            ignore("This model has no named speakers", "the speaker")
             return None
         return _choose("speaker", speaker, voices.speakers) or voices.default_speaker
 
@@ -139,7 +139,3 @@ def _choose(what: str, name: str | None, known: tuple[Name, ...]) -> Name | None
         if candidate.casefold() == str(name).strip().casefold():
             return candidate
     raise InputError(f"Unknown {what} {name!r}. Choose from: {', '.join(known)}.")
-
-
-def _ignore(reason: str, option: str) -> None:
-    warn(f"This model {reason}, so the {option} is ignored.")

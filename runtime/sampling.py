@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from talkport.engines.engine import Array
-from talkport.engines.errors import InputError, warn
+from talkport.engines.errors import InputError, ignore, warn
 from talkport.engines.manifest import Filters, Manifest
 
 _COLDEST = 1e-5  # below this, a temperature is an arg-max
@@ -67,7 +67,7 @@ class Draws:
 def plan_draws(sampling: Sampling, manifest: Manifest, frames: int) -> Draws:
     """Everything random about a request of at most `frames` frames."""
     defaults, audio = manifest.sampling, manifest.audio
-    seed = secrets.randbits(64) if sampling.seed is None else int(sampling.seed)
+    seed = choose_seed(sampling)
     uniform, redraw = np.hsplit(uniforms(seed, frames + audio.lead_steps, 2 * audio.codebooks), 2)
     talker = _chosen(sampling, "", defaults.talker)
     predictor = _chosen(sampling, "predictor_", defaults.predictor or talker)
@@ -93,6 +93,10 @@ def plan_draws(sampling: Sampling, manifest: Manifest, frames: int) -> Draws:
 def _chosen(sampling: Sampling, prefix: str, default: Filters) -> Filters:
     given = {name: getattr(sampling, prefix + name) for name in Filters.__struct_fields__}
     return Filters(**{k: getattr(default, k) if v is None else v for k, v in given.items()})
+
+
+def choose_seed(sampling: Sampling) -> int:
+    return secrets.randbits(64) if sampling.seed is None else int(sampling.seed)
 
 
 def derived_seed(seed: int, segment: int, attempt: int) -> int:
@@ -130,14 +134,11 @@ def check_sampling(sampling: Sampling, manifest: Manifest) -> None:
     if sampling.repetition_penalty not in (None, 1) and "penalty" not in inputs:
         unused.append("repetition_penalty")
     if unused:
-        message = f"This model has no use for {', '.join(unused)}, so that is ignored."
+        ignore(f"This model has no use for {', '.join(unused)}", "that")
     elif sampling.greedy and given:
-        message = f"Greedy decoding ignores {', '.join(given)}."
+        ignore(f"Greedy decoding has no use for {', '.join(given)}", "that")
     elif sampling.temperature is not None and sampling.temperature < _COLDEST:
-        message = (
+        warn(
             "A temperature of 0 is greedy decoding, which often sinks into silence. "
             "For repeatable speech, set a seed instead."
         )
-    else:
-        return
-    warn(message)

@@ -10,7 +10,7 @@ from talkport.runtime.utterance import Course
 
 
 class Stream:
-    """An iterator of `Chunk`s, computed as they are asked for.
+    """An iterator of `Chunk`s, made from the first `next` on, up to a segment ahead of it.
 
     `finish_reason` is None until the speech has ended. `close()`, from any thread, cancels it
     within a frame; so do leaving a `with` block and dropping the stream.
@@ -38,7 +38,8 @@ class Stream:
     def close(self) -> None:
         """Cancel the speech, unless it has already ended, and free its place."""
         if not self._end.requested:
-            self._end.requested, self.finish_reason = True, "cancelled"
+            self.finish_reason = "cancelled"
+            self._end.request()
         self._release_if_ended()
 
     def __enter__(self) -> Self:
@@ -53,6 +54,8 @@ class Stream:
     def _next_chunk(self) -> Chunk:
         while not self._end.requested:
             chunk, reason = next(self._course)
+            if self._end.requested:
+                break
             if reason:
                 self._end.requested, self.finish_reason = True, reason
             if len(chunk.audio) or len(chunk.codes):

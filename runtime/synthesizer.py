@@ -1,13 +1,15 @@
 """`load`, `speak` and `stream`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
+from talkport.runtime.async_stream import AsyncStream, blocking
 from talkport.runtime.audio.clips import Clip
 from talkport.runtime.narrator import TEXT_TIMEOUT, Narrator
 from talkport.runtime.sampling import Sampling
+from talkport.runtime.scheduler import MAX_QUEUE
 from talkport.runtime.speech import Speech
 from talkport.runtime.stream import Stream
 from talkport.runtime.utterance import joined
@@ -31,15 +33,20 @@ class SpeechOptions(TypedDict, total=False):
 
 
 def load(
-    bundle: str | os.PathLike[str], *, threads: int | None = None, device: int | None = None
+    bundle: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    device: int | None = None,
+    max_queue: int = MAX_QUEUE,
 ) -> "Synthesizer":
     """Open a bundle.
 
     Args:
         threads: For a CPU bundle. The default is one for each physical core.
         device: For a GPU bundle: which GPU, counted from 0.
+        max_queue: How many requests may wait for a row. One more raises `BusyError`.
     """
-    return Synthesizer(Narrator(Path(bundle), threads, device))
+    return Synthesizer(Narrator(Path(bundle), threads, device, max_queue))
 
 
 class Synthesizer:
@@ -85,6 +92,13 @@ class Synthesizer:
             text_timeout: The seconds to wait for the next fragment before ending the speech.
         """
         return Stream(self._narrator.narrate(text, **options).play)
+
+    def stream_async(
+        self, text: str | Iterable[str] | AsyncIterable[str], **options: Unpack[SpeechOptions]
+    ) -> AsyncStream:
+        """`stream` for asyncio. Nothing in it blocks the event loop."""
+        source = blocking(text) if isinstance(text, AsyncIterable) else text
+        return AsyncStream(lambda: self.stream(source, **options))
 
     def stream_reply(
         self,

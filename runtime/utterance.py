@@ -1,6 +1,5 @@
-"""One prompt's progress to chunks of audio."""
+"""One prompt's way through the scheduler, as its reader sees it."""
 
-import math
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,12 +9,16 @@ import numpy as np
 from talkport.engines.engine import Array
 from talkport.engines.manifest import Manifest
 from talkport.runtime.families.script import CLOSING_WORDS
-from talkport.runtime.frames import Request, frames_of
+from talkport.runtime.frames import Request
 from talkport.runtime.live import Cancellation
-from talkport.runtime.pipeline import LARGEST_CHUNK, Pipeline
+from talkport.runtime.playhead import Playhead
 from talkport.runtime.prompt import Prompt
 from talkport.runtime.sampling import Sampling, plan_draws
+from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.speech import Chunk, FinishReason
+from talkport.runtime.task import LARGEST_CHUNK, Speaking, Starved, frame_limit
+
+_WORDS_AHEAD = 2 * LARGEST_CHUNK  # enough that a row need not pause between its reader's visits
 
 # Chunks, the last of which comes with the reason. Closing it gives back all that it holds.
 Course = Generator[tuple[Chunk, FinishReason | None], None, None]
@@ -43,69 +46,61 @@ class Utterance:
         more_words: MoreWords | None = None,
     ) -> None:
         self._audio, self._max_frames, self._more_words = manifest.audio, max_frames, more_words
-        self._room, self._seconds = prompt.room, prompt.seconds
-        draws = plan_draws(sampling, manifest, prompt.room if more_words else self._limit()[0])
-        words = list(prompt.words[:-CLOSING_WORDS] if more_words else prompt.words)
-        self._request = Request(prompt, draws, words, more_words is not None)
-        self._sent = 0  # frames
+        frames, _ = frame_limit(max_frames, prompt.seconds / self._audio.frame_seconds, prompt.room)
+        draws = plan_draws(sampling, manifest, prompt.room if more_words else frames)
+        self._request = Request(prompt, draws, more_words is not None)
 
     @property
     def left_words_unread(self) -> bool:
         request = self._request
         return request.more_words or request.next_word < len(request.words) - CLOSING_WORDS
 
-    def run(self, pipeline: Pipeline, cancellation: Cancellation) -> Course:
+    def run(self, scheduler: Scheduler, cancellation: Cancellation, playhead: Playhead) -> Course:
+        """The scheduler runs ahead to the end, so that a slow reader does not keep a row."""
+        request = self._request
+        task = Speaking(request, self._audio, self._max_frames, cancellation, playhead)
         # No row is held until there is enough to start on.
-        while self._request.starved and not cancellation.requested:
-            self._take_words(wait=True)
-        with pipeline.row(cancellation, self._request) as row:
-            if row is not None:
-                yield from self._speak(pipeline, row, cancellation)
-
-    def _speak(self, pipeline: Pipeline, row: int, cancellation: Cancellation) -> Course:
-        request, audio, size = self._request, self._audio, 0
-        while True:
-            # By one frame each time: doubling would leave a player waiting sooner.
-            size = min(size + 1, LARGEST_CHUNK)
-            wanted = max(self._sent, audio.lookahead_frames) + size
-            while self._made < min(wanted, self._limit()[0]) and not request.stopped:
-                if not request.starved:
-                    pipeline.advance(row, request)
-                elif not self._take_words(wait=self._made <= self._sent):
-                    break  # to deliver the frames that there are
-                if cancellation.requested:
+        while request.starved and not cancellation.requested:
+            self._take_words(task, wait=True)
+        if cancellation.requested:
+            return
+        cancellation.wake = scheduler.wake
+        try:
+            scheduler.submit(task)
+            while not cancellation.requested:
+                if self._read_ahead(task):
+                    scheduler.wake()
+                if (message := scheduler.receive(task)) is None:
                     return
-            reason, codes = self._reason(), frames_of(request.steps[self._sent :], audio)
-            samples = pipeline.decode(row, codes, self._sent, last=reason is not None)
-            self._sent += len(codes)
-            yield Chunk(audio=samples, sample_rate=audio.sample_rate, codes=codes), reason
-            if reason or cancellation.requested:
-                return
+                if isinstance(message, Starved):
+                    self._wait_for_words(task, message.words)
+                    scheduler.wake()
+                elif isinstance(message, tuple):
+                    yield message
+                    if message[1]:
+                        return
+        finally:
+            task.abandoned = True
+            scheduler.wake()
 
-    @property
-    def _made(self) -> int:
-        return len(self._request.steps) - self._audio.lead_steps
+    def _read_ahead(self, task: Speaking) -> bool:
+        """Take words that are already there. Returns whether there were any."""
+        request, before = self._request, len(self._request.words)
+        while request.more_words and len(request.words) < request.next_word + _WORDS_AHEAD:
+            if request.stopped or not self._take_words(task, wait=False):
+                break
+        return len(request.words) > before
 
-    def _limit(self) -> tuple[int, FinishReason]:
-        frames = self._max_frames or math.ceil(self._seconds / self._audio.frame_seconds)
-        if frames > self._room:
-            return self._room, "context"
-        return frames, "max_frames" if self._max_frames else "budget"
+    def _wait_for_words(self, task: Speaking, had: int) -> None:
+        while len(self._request.words) == had and not task.cancelled:
+            self._take_words(task, wait=True)
 
-    def _reason(self) -> FinishReason | None:
-        limit, reason = self._limit()
-        return "stop" if self._request.stopped else reason if self._made >= limit else None
-
-    def _take_words(self, *, wait: bool) -> bool:
+    def _take_words(self, task: Speaking, *, wait: bool) -> bool:
         assert self._more_words
         if (words := self._more_words(wait=wait)) is None:
             return False
-        request = self._request
-        request.words += list(words.vectors)
-        self._seconds += words.seconds
-        if words.last:
-            request.words += list(request.prompt.words[-CLOSING_WORDS:])
-            request.more_words = False
+        task.allow(words.seconds)
+        self._request.add_words(words.vectors, last=words.last)
         return True
 
 

@@ -5,6 +5,7 @@ import json
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import msgspec
@@ -18,9 +19,9 @@ from talkport.engines.targets import open_engine
 from talkport.runtime.cloning import Cloner
 from talkport.runtime.codec import CodecRows
 from talkport.runtime.frames import FrameLoop, Request
-from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.prompt import Prompter
 from talkport.runtime.sampling import plan_draws
+from talkport.runtime.scheduler import Scheduler
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = "qwen3-tts-wide", "omni-tiny", "fish-tiny", "higgs-tiny"
@@ -46,7 +47,7 @@ class Rig:
 
     @functools.cached_property
     def cloner(self):
-        return Cloner(self._bundle, Pipeline(self.engine, self.manifest), threads=1)
+        return Cloner(self._bundle, Scheduler(self.engine, self.manifest), threads=1)
 
     def request(self, text, sampling=GREEDY, max_frames=64, **options):
         if "ref_audio" in options:
@@ -101,6 +102,13 @@ def snr(reference, signal):
 def cosine(a, b):
     """Along the last axis."""
     return (a * b).sum(-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 def edit_json(path, change):

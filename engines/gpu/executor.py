@@ -46,6 +46,8 @@ class Backend(Protocol):
 
 
 class GpuEngine:
+    pads_freely = True
+
     def __init__(
         self, bundle: Bundle, index: int, backend: Callable[[Bundle, Device], Backend]
     ) -> None:

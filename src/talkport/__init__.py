@@ -2,11 +2,13 @@
 
 from talkport.engines.errors import (
     BundleError,
+    BusyError,
     EngineError,
     InputError,
     TalkportError,
     TalkportWarning,
 )
+from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.sampling import Sampling
 from talkport.runtime.speech import Chunk, Speech
 from talkport.runtime.stream import Stream
@@ -14,7 +16,9 @@ from talkport.runtime.synthesizer import Synthesizer, load
 from talkport.runtime.voice import Voice
 
 __all__ = [
+    "AsyncStream",
     "BundleError",
+    "BusyError",
     "Chunk",
     "EngineError",
     "InputError",

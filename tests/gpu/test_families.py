@@ -9,9 +9,11 @@ from talkport.engines.bundle import open_bundle
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.records import read_record
 from talkport.exporter.verify import verify
+from tests.gpu.conftest import one_simulated_and_all_real
 from tests.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
-from tests.support import FAMILIES, GREEDY, snr
+from tests.support import FAMILIES, GREEDY, Rig, snr
+from tests.traffic import check_seeds
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "qwen3-tts-base"])
@@ -22,6 +24,12 @@ def test_codes_audio_and_ending_equal_upstreams(gpu, family):
             np.testing.assert_array_equal(speech.codes, case.codes, label)
             assert speech.finish_reason == ("stop" if case.stopped else "max_frames")
             assert snr(case.audio, speech.audio) >= 60
+
+
+@one_simulated_and_all_real
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_traffic_gives_each_request_its_solo_codes(gpu, family):
+    check_seeds(Rig(gpu.bundle(family)), range(2))
 
 
 @pytest.mark.tensorrt

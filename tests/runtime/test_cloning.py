@@ -13,7 +13,7 @@ from talkport import InputError, TalkportWarning
 from talkport.engines.encoder import Encoder
 from talkport.runtime.audio.clips import read_clip
 from talkport.runtime.audio.files import audio_writer
-from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.scheduler import Scheduler
 from tests.reference.recording import make_clip
 from tests.support import GREEDY, error_line, run, snr
 
@@ -129,7 +129,7 @@ def test_a_saved_voice_equals_its_clip_and_needs_no_encoding(bundles, tmp_path, 
     with (
         talkport.load(bundles(name)) as tts,
         mock.patch.object(Encoder, "run", side_effect=AssertionError),
-        mock.patch.object(Pipeline, "prime_codec", side_effect=AssertionError),
+        mock.patch.object(Scheduler, "prime_codec", side_effect=AssertionError),
     ):
         assert codes(tts, voice=tmp_path / "me.voice", raw=True) == expected
 

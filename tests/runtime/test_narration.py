@@ -166,11 +166,13 @@ def test_a_clone_waits_until_the_words_cover_its_frames(models):
             sent.append(" there")
             yield sent[-1]
 
-    with mock.patch("talkport.runtime.frames.FrameLoop.admit", side_effect=KeyError) as admit:
+    with mock.patch("talkport.runtime.scheduler.Scheduler.submit", side_effect=KeyError) as submit:
         stream = models("qwen3-tts-base").stream(words(), voice=voice)
         with pytest.raises(KeyError):
             next(stream)
-    assert len(admit.call_args.args[1].words) == 10 + 1  # and one for the start of the audio
+    assert (
+        len(submit.call_args.args[0].request.words) == 10 + 1
+    )  # and one for the start of the audio
 
 
 def test_the_budget_grows_with_the_text(models):

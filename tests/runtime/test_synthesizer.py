@@ -4,16 +4,13 @@ import itertools
 import math
 import subprocess
 import sys
-import threading
 import wave
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import talkport
 from talkport import InputError, TalkportError, TalkportWarning
-from talkport.engines.cpu import CpuCall
 from tests.support import corrupt_weight, seeded
 
 TEXT = "Hello there."
@@ -37,7 +34,8 @@ def started(tts, **options):
 
 def test_the_public_names_are_these():
     errors = {"TalkportError", "InputError", "BundleError", "EngineError", "TalkportWarning"}
-    names = {"load", "Synthesizer", "Sampling", "Speech", "Stream", "Chunk", "Voice"}
+    names = {"load", "Synthesizer", "Sampling", "Speech", "Stream", "Chunk", "Voice", "AsyncStream"}
+    errors.add("BusyError")
     assert set(talkport.__all__) == names | errors
 
 
@@ -143,52 +141,10 @@ def test_a_nan_or_an_overflow_names_its_stage(bundles, copy_of, stage, precision
                 codes(tts)
 
 
-def test_closing_or_dropping_a_stream_cancels_it_and_frees_its_row(tts, monkeypatch):
-    monkeypatch.setattr("talkport.runtime.pipeline._PATIENCE_SECONDS", 0.1)
-    kept = [started(tts) for _ in range(4)]
-    with pytest.raises(TalkportError, match="holds 4 streams, and that many are open"):
-        started(tts)
-    assert kept[0].finish_reason is None
-    kept[0].close()
-    assert (kept[0].finish_reason, list(kept[0])) == ("cancelled", [])
-    for _ in range(3):
-        started(tts)
-
-
-def test_a_stream_can_be_closed_from_inside_its_own_frame(tts, monkeypatch):
-    """As a signal handler would."""
-    stream, run = started(tts), CpuCall.run
-    monkeypatch.setattr(CpuCall, "run", lambda call: (stream.close(), run(call)))
-    assert (list(stream), stream.finish_reason) == ([], "cancelled")
-    assert len([started(tts) for _ in range(4)]) == 4
-
-
 def test_closing_a_finished_stream_keeps_its_reason(tts):
     with started(tts, max_frames=1) as stream:
         pass
     assert stream.finish_reason == "max_frames"
-
-
-def test_a_stream_waits_for_a_row_and_can_be_cancelled_from_another_thread(tts):
-    kept = [started(tts) for _ in range(4)]
-    cancelled, patient = (tts.stream(TEXT, sampling=seeded(), max_frames=1) for _ in range(2))
-    with ThreadPoolExecutor() as pool:
-        results = [pool.submit(list, stream) for stream in (cancelled, patient)]
-        threading.Event().wait(0.1)
-        cancelled.close()
-        assert results[0].result(30) == []
-        assert not results[1].done()
-        kept.pop().close()
-        assert len(results[1].result(30)) == 1
-
-
-def test_interleaved_streams_and_threads_give_their_solo_codes(tts):
-    solo = [codes(tts, seed=seed) for seed in range(12)]
-    with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(lambda seed: codes(tts, seed=seed), range(12))) == solo
-    streams = [tts.stream(TEXT, sampling=seeded(seed), max_frames=12) for seed in range(3)]
-    by_stream = zip(*zip(*streams, strict=True), strict=True)
-    assert [np.concatenate([c.codes for c in chunks]).tolist() for chunks in by_stream] == solo[:3]
 
 
 def test_a_closed_model_refuses_work(tts):

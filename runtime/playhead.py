@@ -1,0 +1,24 @@
+"""Where a player would be that plays audio as soon as it comes."""
+
+import math
+import time
+
+
+class Playhead:
+    """Its clock starts when it is made."""
+
+    def __init__(self) -> None:
+        self._start = time.perf_counter()
+        self.first_audio: float | None = None  # in seconds
+        self.underruns = 0
+        self.dry_at = -math.inf  # by `time.perf_counter`
+
+    def deliver(self, seconds: float) -> None:
+        if not seconds:
+            return
+        now = time.perf_counter()
+        if self.first_audio is None:
+            self.first_audio = now - self._start
+        elif now > self.dry_at:
+            self.underruns += 1
+        self.dry_at = max(self.dry_at, now) + seconds

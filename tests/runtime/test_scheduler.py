@@ -1,0 +1,200 @@
+"""Many callers on one model: threads, asyncio, and a queue that fills."""
+
+import asyncio
+import gc
+import queue
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import talkport
+from talkport import BusyError, InputError
+from talkport.engines.errors import refusing_ignored_options
+from talkport.runtime import playhead
+from talkport.runtime.frames import FrameLoop
+from tests.support import seeded, wait_until
+
+TEXT = "Hello there."
+
+
+@pytest.fixture
+def tts(bundle):
+    with talkport.load(bundle, threads=1, max_queue=2) as loaded:
+        yield loaded
+
+
+def load_of(tts):
+    load = tts._narrator.scheduler.load()
+    return load.rows_held, load.queued
+
+
+def holding_a_row(tts):
+    """A stream whose live text has stalled."""
+    (fragments := queue.Queue()).put("Hello the")
+    stream = tts.stream(iter(fragments.get, None), sampling=seeded(), text_timeout=600)
+    next(stream)
+    return stream
+
+
+def codes_of(chunks):
+    return np.concatenate([chunk.codes for chunk in chunks]).tolist()
+
+
+def test_closing_or_dropping_a_stream_frees_its_row(tts):
+    streams = [holding_a_row(tts) for _ in range(4)]
+    assert (load_of(tts), streams[0].finish_reason) == ((4, 0), None)
+    streams[0].close()
+    assert (streams[0].finish_reason, list(streams[0])) == ("cancelled", [])
+    wait_until(lambda: load_of(tts) == (3, 0))
+    streams.clear()
+    wait_until(lambda: load_of(tts) == (0, 0))
+
+
+def test_no_step_follows_the_one_in_which_a_stream_is_closed(tts, monkeypatch):
+    stream, steps, step = tts.stream(TEXT, sampling=seeded()), [], FrameLoop.step
+
+    def closing(loop, rows):
+        steps.append(rows)
+        if len(steps) == 5:
+            stream.close()
+        return step(loop, rows)
+
+    monkeypatch.setattr(FrameLoop, "step", closing)
+    list(stream)
+    wait_until(lambda: load_of(tts) == (0, 0))
+    assert (len(steps), stream.finish_reason) == (5, "cancelled")
+
+
+def test_the_queue_is_bounded_and_a_cancelled_request_leaves_it(tts):
+    held = [holding_a_row(tts) for _ in range(4)]
+    cancelled, patient, late = (tts.stream(TEXT, max_frames=1) for _ in range(3))
+    with ThreadPoolExecutor() as pool:
+        results = [pool.submit(list, stream) for stream in (cancelled, patient)]
+        wait_until(lambda: load_of(tts) == (4, 2))
+        with pytest.raises(BusyError, match="All 4 rows are in use, and the queue of 2 is full"):
+            tts.speak(TEXT)
+        cancelled.close()
+        assert results[0].result(60) == []
+        results[0] = pool.submit(list, late)
+        wait_until(lambda: load_of(tts) == (4, 2))
+        held.pop().close()
+        assert [len(result.result(60)) for result in results] == [1, 1]
+
+
+@pytest.mark.filterwarnings("ignore:The speech was cut")
+def test_a_later_segment_is_not_refused(bundle):
+    with talkport.load(bundle, max_queue=0) as tts:
+        long = tts.stream("One.\n\nTwo.", sampling=seeded())
+        next(long)
+        wait_until(lambda: load_of(tts) == (0, 0))
+        held = [holding_a_row(tts) for _ in range(4)]
+        with ThreadPoolExecutor() as pool:
+            rest = pool.submit(list, long)
+            wait_until(lambda: load_of(tts) == (4, 1) or rest.done())
+            held.pop().close()
+            assert rest.result(60)
+
+
+def test_readers_that_stall_keep_no_row_and_lose_nothing(tts):
+    options = {"sampling": seeded(), "max_frames": 40}
+    streams = [tts.stream(TEXT, **options) for _ in range(9)]  # more than rows and queue hold
+    firsts = [next(stream) for stream in streams]
+    solo = tts.speak(TEXT, **options).codes.tolist()
+    assert [codes_of([a, *rest]) for a, rest in zip(firsts, streams, strict=True)] == [solo] * 9
+
+
+def test_threads_share_steps_and_get_their_solo_codes(tts):
+    def speak(seed):
+        return tts.speak(TEXT, sampling=seeded(seed), max_frames=30).codes.tolist()
+
+    solo, step, all_in = [speak(seed) for seed in range(6)], FrameLoop.step, threading.Event()
+
+    def once_all_are_in(loop, rows):
+        wait_until(lambda: all_in.is_set() or load_of(tts)[1] == 2)
+        all_in.set()
+        return step(loop, rows)
+
+    with mock.patch.object(FrameLoop, "step", once_all_are_in), ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(speak, range(6))) == solo
+    assert tts._narrator.scheduler.load().batch_sizes[4] > 20
+
+
+def test_closing_the_model_fails_those_in_rows_and_in_the_queue(tts):
+    held = [holding_a_row(tts) for _ in range(4)]
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(tts.speak, TEXT)
+        wait_until(lambda: load_of(tts) == (4, 1))
+        tts.close()
+        for work in waiting.result, lambda: next(held[0]):
+            with pytest.raises(talkport.EngineError, match="closed"):
+                work()
+
+
+def test_a_dropped_model_ends_its_thread_but_not_its_open_streams(bundle):
+    before = set(threading.enumerate())
+    stream = talkport.load(bundle).stream(TEXT, sampling=seeded(), max_frames=20)
+    gc.collect()
+    assert len(codes_of(stream)) == 20
+    del stream
+    gc.collect()
+    wait_until(lambda: set(threading.enumerate()) <= before)
+
+
+def test_async_streams_give_the_solo_codes_from_whole_or_async_text(tts):
+    options = {"sampling": seeded(), "max_frames": 20, "layout": "streamed"}
+
+    async def fragments():
+        for fragment in "Hel", "lo th", "ere.":
+            await asyncio.sleep(0)
+            yield fragment
+
+    async def listen(text):
+        async with tts.stream_async(text, **options) as stream:
+            return codes_of([chunk async for chunk in stream]), stream.finish_reason
+
+    async def main():
+        return await asyncio.gather(listen(TEXT), listen(fragments()), listen([TEXT]))
+
+    assert asyncio.run(main()) == [(tts.speak(TEXT, **options).codes.tolist(), "max_frames")] * 3
+
+
+def test_cancelling_the_task_frees_the_row_and_errors_reach_the_awaiter(tts):
+    async def stalling():
+        yield "Hello the"
+        await asyncio.Event().wait()
+
+    async def failing():
+        yield "Hello the"
+        raise KeyError("from the source")
+
+    async def main():
+        stream = tts.stream_async(stalling(), sampling=seeded())
+        await anext(stream)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(stream), 0.05)
+        assert (stream.finish_reason, [chunk async for chunk in stream]) == ("cancelled", [])
+        wait_until(lambda: load_of(tts) == (0, 0))
+        with pytest.raises(InputError, match="Unknown speaker"):
+            await anext(tts.stream_async(TEXT, speaker="bob"))
+        with pytest.raises(KeyError, match="from the source"):
+            [chunk async for chunk in tts.stream_async(failing())]
+
+    asyncio.run(main())
+
+
+def test_a_server_can_refuse_what_would_be_ignored(tts):
+    with refusing_ignored_options(), pytest.raises(InputError, match="no use for top_k, so leave"):
+        tts.stream(TEXT, sampling=talkport.Sampling(greedy=True, top_k=2))
+
+
+def test_a_playhead_counts_the_times_that_it_ran_dry(monkeypatch):
+    monkeypatch.setattr(playhead, "time", clock := mock.Mock(wraps=time))
+    clock.perf_counter.side_effect = [10, 11, 12, 14.5, 15, 17]
+    head = playhead.Playhead()
+    for seconds in 0, 2, 1, 1, 1, 1:  # dry at 13, 14, then 15.5, 16.5, then 18
+        head.deliver(seconds)
+    assert (head.first_audio, head.underruns, head.dry_at) == (1, 2, 18)
