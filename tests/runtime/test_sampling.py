@@ -72,7 +72,7 @@ def test_surprising_settings_warn_and_impossible_ones_fail(bundle):
     with talkport.load(bundle) as tts:
         with pytest.warns(TalkportWarning, match="set a seed"):
             cold = codes(Sampling(temperature=0, predictor_temperature=0))
-        with pytest.warns(TalkportWarning, match="ignores top_k"):
+        with pytest.warns(TalkportWarning, match="no use for top_k"):
             overruled = codes(Sampling(greedy=True, top_k=9))
         np.testing.assert_array_equal([cold, overruled], [codes(GREEDY)] * 2)
         with pytest.raises(InputError, match=r"predictor_top_k is 5000.* at most 3840"):
