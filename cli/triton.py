@@ -1,8 +1,52 @@
 """The `talkport triton` command."""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
+from talkport.cli.console import progress_bars, say
+from talkport.engines.bundle import open_bundle
+from talkport.runtime.serving.triton.config import MAX_QUEUE, Deployment
+from talkport.runtime.serving.triton.repository import write_model
 
-@click.command(hidden=True)
-def triton() -> None:
-    raise click.UsageError("This command is not built yet.")
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("bundle", type=_PATH)
+@click.option(
+    "-o", "--output", type=_PATH, required=True, help="The repository. It may hold other models."
+)
+@click.option("--name", default="talkport", help="The model's name, as clients give it.")
+@click.option(
+    "--voice",
+    "voices",
+    type=_PATH,
+    multiple=True,
+    help="A voice file, which requests choose by its name without the suffix. Repeatable.",
+)
+@click.option(
+    "--instances",
+    type=click.IntRange(1, 256),
+    default=1,
+    help="Loaded copies of the bundle: on each GPU, or in all for a CPU bundle.",
+)
+@click.option(
+    "--max-queue",
+    type=click.IntRange(min=0),
+    default=MAX_QUEUE,
+    help="Requests that may wait at each instance. Further ones are refused.",
+)
+@click.option(
+    "--threads",
+    type=click.IntRange(1, 1024),
+    show_default="an equal share of the server's cores",
+    help="For each instance of a CPU bundle.",
+)
+def triton(bundle: Path, output: Path, name: str, voices: tuple[Path, ...], **options: Any) -> None:
+    """Write a Triton Inference Server model repository that serves BUNDLE."""
+    with progress_bars() as progress:
+        progress("Copying")
+        write_model(open_bundle(bundle, hash_all=True), output, name, voices, Deployment(**options))
+    say(f"Wrote {output / name}. Serve it with: tritonserver --model-repository={output}")

@@ -1,0 +1,82 @@
+"""Streams speech from a Triton server into a WAV file.
+
+pip install "tritonclient[grpc]"
+python triton_client.py "Hello." hello.wav --seed 1
+"""
+
+import argparse
+import queue
+import sys
+import wave
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+TYPES = {"seed": np.uint64, "max_frames": np.int32}  # the other inputs used here are strings
+
+
+def tensor(name: str, value: str | int) -> triton.InferInput:
+    array = np.array([value], TYPES.get(name, object))
+    made = triton.InferInput(name, [1], np_to_triton_dtype(array.dtype))
+    made.set_data_from_numpy(array)
+    return made
+
+
+def stream(url: str, model: str, **inputs: str | int) -> Iterator[triton.InferResult]:
+    """Responses as they arrive. It raises if the speech fails or is cut, and closing it cancels.
+
+    Each request has a gRPC stream of its own, because errors do not say which request they are for.
+    """
+    arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    with triton.InferenceServerClient(url) as client:
+        client.start_stream(lambda result, error: arrivals.put(error or result))
+        try:
+            tensors = [tensor(name, value) for name, value in inputs.items()]
+            client.async_stream_infer(model, tensors, enable_empty_final_response=True)
+            while True:
+                if isinstance(result := arrivals.get(), Exception):
+                    raise result
+                if result.get_response().parameters["triton_final_response"].bool_param:
+                    return
+                yield result
+        finally:
+            client.stop_stream(cancel_requests=True)
+
+
+def save(path: Path, audio: np.ndarray, sample_rate: int) -> None:
+    with path.open("wb") as file, wave.open(file) as wav:
+        wav.setparams((1, 2, sample_rate, len(audio), "NONE", ""))
+        wav.writeframes(np.round(audio * 32767).astype(np.int16))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Speak TEXT through a Triton server.")
+    parser.add_argument("text")
+    parser.add_argument("output", type=Path, help="a WAV file")
+    parser.add_argument("--url", default="127.0.0.1:8001", help="Triton's gRPC address")
+    parser.add_argument("--model", default="talkport")
+    for name in "--speaker", "--voice", "--language", "--instruct":
+        parser.add_argument(name)
+    for name in "--seed", "--max-frames":
+        parser.add_argument(name, type=int)
+    options = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    output, chunks = options.pop("output"), []
+    try:
+        for response in stream(**options):
+            chunks.append(response.as_numpy("audio"))  # a player would start on these at once
+        audio, sample_rate = np.concatenate(chunks), int(response.as_numpy("sample_rate")[0])
+        save(output, audio, sample_rate)
+    except (InferenceServerException, OSError, OverflowError) as error:
+        sys.exit(f"Error: {error}")
+    for warning in response.as_numpy("warnings"):
+        print(f"Warning: {warning.decode()}", file=sys.stderr)
+    reason = response.as_numpy("finish_reason")[0].decode()
+    print(f"Wrote {output}: {len(audio) / sample_rate:.1f} s, ended by {reason}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Triton Inference Server: writing a model repository, and the Python backend that serves it."""

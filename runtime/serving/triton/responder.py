@@ -1,0 +1,62 @@
+"""Sends one request's responses, and passes its cancellation on to its stream."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+from talkport.engines.engine import Array
+from talkport.runtime.stream import Stream
+
+_FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+# By name, since `pb_utils.TritonError` exists only once the model has been imported.
+_ERROR_CODES = {"cancelled": "CANCELLED", "refused": "INVALID_ARG", "busy": "UNAVAILABLE"}
+
+
+class Responder:
+    """The request's own thread sends. Any thread may cancel."""
+
+    def __init__(self, sender: Any, sample_rate: int) -> None:
+        self.stream: Stream | None = None
+        self.warnings: list[str] = []
+        self._sender, self._sample_rate = sender, sample_rate
+        self._abandoned = False
+        # Triton frees the request at its final response. Asking about it after that would crash.
+        self._ending = threading.Lock()
+        self._ended = False
+
+    def send_audio(self, audio: Array) -> None:
+        self._sender.send(self._response(audio, "", ()))
+
+    def send_reason(self, reason: str) -> None:
+        self._sender.send(self._response(np.empty(0, np.float32), reason, self.warnings))
+
+    def end(self, outcome: str, message: str) -> None:
+        response = None
+        if outcome != "finished":
+            code = getattr(pb_utils.TritonError, _ERROR_CODES.get(outcome, "INTERNAL"))
+            response = pb_utils.InferenceResponse(error=pb_utils.TritonError(message, code))
+        with self._ending:
+            self._ended = True
+        self._sender.send(response, _FINAL)
+
+    def abandon(self) -> None:
+        """Count the request as cancelled, though its client still waits."""
+        self._abandoned = True
+
+    def pass_on_cancellation(self) -> None:
+        with self._ending:
+            cancelled = not self._ended and (self._abandoned or self._sender.is_cancelled())
+        if cancelled and self.stream:
+            self.stream.close()
+
+    def _response(self, audio: Array, reason: str, warnings: Sequence[str]) -> Any:
+        outputs = {
+            "audio": audio,
+            "sample_rate": np.array([self._sample_rate], np.int32),
+            "finish_reason": np.array([reason.encode()], object),
+            "warnings": np.array([warning.encode() for warning in warnings], object),
+        }
+        return pb_utils.InferenceResponse([pb_utils.Tensor(*item) for item in outputs.items()])

@@ -1,0 +1,33 @@
+"""The saved voices of a repository, which requests choose by name and never by path."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from talkport.engines.errors import InputError
+from talkport.engines.manifest import Manifest
+from talkport.runtime.voice import Voice, unpack_voice
+
+SUFFIX = ".voice"
+
+
+class SavedVoices:
+    """Each file is read and checked once, here. Its name is its stem, in any case."""
+
+    def __init__(self, files: Iterable[Path], manifest: Manifest) -> None:
+        self._voices: dict[str, Voice] = {}
+        model = manifest.source.name, manifest.fingerprint
+        for file in files:
+            # Triton's Python takes file names for ASCII, whatever the locale.
+            name = os.fsencode(file.stem).decode(errors="replace").casefold()
+            if name in self._voices:
+                raise InputError(f"Two voices are named {name!r}. Rename {file}.")
+            self._voices[name] = Voice(unpack_voice(file, *model), *model)
+
+    def find(self, name: str) -> Voice:
+        if voice := self._voices.get(name.strip().casefold()):
+            return voice
+        advice = "This model has no saved voices; a built-in one is chosen by speaker"
+        if self._voices:
+            advice = f"Choose from: {', '.join(sorted(self._voices))}"
+        raise InputError(f"Unknown voice {name[:80]!r}. {advice}.")
