@@ -1,0 +1,58 @@
+# The C and C++ library; see docs/cpp.md.
+CPP_PREFIX ?= build/cpp-dependencies
+CPP_FORMAT ?= build/cpp-format/bin/clang-format
+CPP_JOBS ?= 2
+# Whether the tests compile the CUDA back end too.
+CPP_CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
+CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+
+CPP_FILES = $(shell find cpp -name '*.c' -o -name '*.h' -o -name '*.cpp' -o -name '*.hpp')
+CPP_ONNXRUNTIME := build/cpp-onnxruntime/libonnxruntime.so.1
+CPP_CONFIGURE = cmake -S cpp --log-level=WARNING -DCMAKE_PREFIX_PATH="$(abspath $(CPP_PREFIX))" \
+	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DTALKPORT_TESTS=ON -DCMAKE_RULE_MESSAGES=OFF
+CPP_BUILD = MAKEFLAGS=--no-print-directory cmake --build
+CPP_CHECKS := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+	-D_GLIBCXX_ASSERTIONS
+
+# $(call conda_create,FOLDER,PACKAGES,VARIABLE THAT NAMES YOUR OWN)
+conda_create = $(or $(CONDA),$(error Install micromamba, or set $(3) as docs/cpp.md says)) \
+	create --yes --quiet --prefix "$(abspath $(1))" --override-channels --channel conda-forge $(2)
+
+.PHONY: cpp cpp-tests cpp-sanitized test-cpp lint-cpp format-cpp benchmark-cpp
+
+# This links the ONNX Runtime of the Python environment, so that both give the same speech.
+cpp: $(RUNNABLE) | $(CPP_PREFIX)
+	mkdir -p $(dir $(CPP_ONNXRUNTIME))
+	ln -sf "$(CURDIR)"/.venv/lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so.* $(CPP_ONNXRUNTIME)
+	$(CPP_CONFIGURE) -B build/cpp -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O2 -Werror' \
+		-DONNXRUNTIME_LIBRARY="$(abspath $(CPP_ONNXRUNTIME))"
+	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-speak
+
+cpp-tests: cpp
+	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-probe talkport-bench
+
+# This links the ONNX Runtime under CPP_PREFIX, which is the oldest that talkport supports.
+cpp-sanitized: | $(CPP_PREFIX)
+	$(CPP_CONFIGURE) -B build/cpp-sanitized -DCMAKE_BUILD_TYPE=None -DTALKPORT_CUDA=$(CPP_CUDA) \
+		-DCMAKE_C_FLAGS='-Werror -fsanitize=address,undefined' -DCMAKE_CXX_FLAGS='-Werror $(CPP_CHECKS)'
+	$(CPP_BUILD) build/cpp-sanitized --parallel $(CPP_JOBS) --target talkport-probe talkport-misuse
+
+test-cpp: $(INSTALLED) | $(CPP_PREFIX)
+	$(MAKE) --no-print-directory --jobs=$(CPP_JOBS) lint-cpp cpp-tests cpp-sanitized
+	TALKPORT_CUDA=$(CPP_CUDA) $(BIN)/pytest -m cpp tests/cpp
+
+lint-cpp: | $(CPP_FORMAT)
+	@$(CPP_FORMAT) --dry-run --Werror $(CPP_FILES)
+
+format-cpp: | $(CPP_FORMAT)
+	@$(CPP_FORMAT) -i $(CPP_FILES)
+
+benchmark-cpp: cpp
+	$(CPP_BUILD) build/cpp --target talkport-bench
+	$(BIN)/python -m benchmarks.versus_cpp "$(or $(BUNDLE),$(error Name a CPU bundle with BUNDLE=FOLDER))"
+
+build/cpp-dependencies:
+	$(call conda_create,$@,'onnxruntime-cpp=1.24.2=*cpu' pcre2 libutf8proc nlohmann_json openssl=3,CPP_PREFIX)
+
+build/cpp-format/bin/clang-format:
+	$(call conda_create,build/cpp-format,clang-format=22,CPP_FORMAT)

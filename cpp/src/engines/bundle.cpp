@@ -1,0 +1,75 @@
+#include "engines/bundle.h"
+
+#include <algorithm>
+
+namespace tp {
+namespace {
+
+constexpr int64_t kBundleVersion = 1;
+// Hashing gigabytes of weights would delay every start, so larger files are only sampled.
+constexpr int64_t kQuickHashBytes = 32 << 20;
+constexpr int64_t kSamples = 256, kSampleBytes = 4096;
+
+Path find_folder(const Path& path) {
+  std::error_code ignored;
+  if (!path.empty() && std::filesystem::is_regular_file(path / kManifestFile, ignored)) {
+    return std::filesystem::absolute(path);
+  }
+  const bool exists = std::filesystem::is_directory(path, ignored);
+  throw bundle_error({path.u8string(), " is not a bundle: ",
+                      exists ? "it has no manifest.json" : "there is no such folder",
+                      ". Make one with `talkport export`."});
+}
+
+Manifest read_manifest(const Path& folder) {
+  const Json fields = Json::parse(File(folder / kManifestFile).read_all());
+  if (!fields["format"].is("talkport-bundle")) throw Malformed{"it is not a talkport manifest"};
+  const int64_t version = fields["format_version"].integer(1, INT64_MAX);
+  if (version > kBundleVersion) {
+    throw bundle_error({"Bundle ", folder.u8string(), " has format version ", version,
+                        ", but this talkport reads up to ", kBundleVersion,
+                        ". Upgrade talkport, or export the model again with this one."});
+  }
+  const std::string structure =
+      fields.canonical({"files", "sampling", "source", "structure_sha256"});
+  if (!fields["structure_sha256"].is(sha256({structure}))) {
+    throw Malformed{"it does not match its checksum"};
+  }
+  return Manifest(fields);
+}
+
+std::string samples_of(File& file) {
+  const int64_t last = std::max<int64_t>(file.size() - kSampleBytes, 0);
+  std::string samples;
+  for (int64_t i = 0; i < kSamples; ++i)
+    samples += file.read(last * i / (kSamples - 1), kSampleBytes);
+  return samples;
+}
+
+void check_file(const Path& path, const FileRecord& record) {
+  File file(path);
+  if (file.size() != record.size) {
+    throw Malformed{"it has ", file.size(), " bytes instead of ", record.size};
+  }
+  if (sha256({samples_of(file)}) != record.samples_sha256 ||
+      (file.size() <= kQuickHashBytes && sha256({file.read_all()}) != record.sha256)) {
+    throw Malformed{"it does not match its checksum"};
+  }
+}
+
+}  // namespace
+
+Bundle::Bundle(const Path& path)
+    : folder(find_folder(path)),
+      manifest(reading(kManifestFile, [&] { return read_manifest(folder); })) {
+  for (const auto& file : manifest.files) {
+    reading(file.first, [&] { check_file(this->path(file.first), file.second); });
+  }
+}
+
+Error Bundle::damaged(const std::string& file, const std::string& problem) const {
+  return bundle_error({"Bundle ", folder.u8string(), " is damaged (", file, ": ", problem,
+                       "). Copy it again, or delete it and export again."});
+}
+
+}  // namespace tp

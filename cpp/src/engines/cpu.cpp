@@ -1,0 +1,120 @@
+// An output that feeds an input shares that input's memory. This is safe because the exporter's
+// graphs write such an output only after their last read of the input.
+#include "engines/cpu.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <thread>
+
+#include "engines/onnx_runtime.h"
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace tp {
+namespace {
+
+// 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
+int default_threads() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+      CPU_COUNT(&allowed) < static_cast<int>(std::thread::hardware_concurrency())) {
+    return CPU_COUNT(&allowed);
+  }
+#endif
+  return 0;
+}
+
+// Aligned zeros. From calloc they take memory only once written, as most cache slots never are.
+std::shared_ptr<char> zeros(size_t size) {
+  constexpr size_t kCacheLine = 64;
+  size_t room = size + kCacheLine;
+  void* start = std::calloc(room, 1);
+  if (!start) {
+    throw Error(TALKPORT_OUT_OF_MEMORY, {"Cannot reserve a buffer of ", size,
+                                         " bytes. Export again with a smaller --context."});
+  }
+  const std::shared_ptr<void> block(start, std::free);
+  return {block, static_cast<char*>(std::align(kCacheLine, size, start, room))};
+}
+
+class CpuCall : public Call {
+ public:
+  explicit CpuCall(int64_t length) : length_(length) {}
+
+  void add(const GraphSpec& graph, const OnnxSession& session, const Addresses& buffers) {
+    Addresses addresses;
+    for (const TensorSpec& spec : graph.tensors()) {
+      addresses[spec.name] = buffers.at(spec.buffer());
+      host_[spec.buffer()] = {addresses[spec.name], static_cast<size_t>(spec.bytes(length_))};
+      specs_.emplace(spec.name, spec);
+    }
+    launches_.insert(launches_.end(), graph.repeats, session.bind(length_, addresses));
+  }
+
+  void run() override {
+    for (const Launch& launch : launches_) launch();
+  }
+
+  Array read(const std::string& name) override {
+    const TensorSpec& spec = specs_.at(name);
+    const Memory& memory = host_.at(spec.buffer());
+    return {spec.dtype, spec.sized(length_), std::string(memory.data, memory.size)};
+  }
+
+ private:
+  int64_t length_;
+  std::map<std::string, TensorSpec> specs_;
+  std::vector<Launch> launches_;
+};
+
+class CpuEngine : public Engine {
+ public:
+  CpuEngine(const Bundle& bundle, int threads) : Engine(bundle.manifest) {
+    std::map<std::string, int64_t> sizes;
+    for (const auto& [name, graph] : manifest_.graphs) {
+      sessions_.try_emplace(name, bundle, name, threads);
+      for (const TensorSpec& spec : graph.tensors()) {
+        int64_t& size = sizes[spec.buffer()];
+        size = std::max(size, spec.bytes(manifest_.limits.longest_call(name)));
+      }
+    }
+    for (const auto& [name, size] : sizes) buffers_[name] = memory_.emplace_back(zeros(size)).get();
+  }
+
+  ~CpuEngine() override { calls_.clear(); }
+
+ private:
+  std::unique_ptr<Call> make_call(const Names& graphs, int64_t length) override {
+    auto call = std::make_unique<CpuCall>(length);
+    for (const auto& name : graphs)
+      call->add(manifest_.graphs.at(name), sessions_.at(name), buffers_);
+    return call;
+  }
+
+  void zero(const TensorSpec& spec) override {
+    std::fill_n(buffers_.at(spec.name), spec.bytes(1), 0);
+  }
+
+  void read(const TensorSpec& spec, char* to) override {
+    std::copy_n(buffers_.at(spec.name), spec.bytes(1), to);
+  }
+
+  void write(const TensorSpec& spec, const char* from) override {
+    std::copy_n(from, spec.bytes(1), buffers_.at(spec.name));
+  }
+
+  std::vector<std::shared_ptr<char>> memory_;
+  Addresses buffers_;
+  std::map<std::string, OnnxSession> sessions_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads) {
+  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads());
+}
+
+}  // namespace tp

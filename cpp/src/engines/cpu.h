@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engines/engine.h"
+
+namespace tp {
+
+// ONNX Runtime's CPU provider, with every tensor bound to a fixed buffer.
+std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads);
+
+}  // namespace tp

@@ -1,0 +1,190 @@
+#include "engines/manifest.h"
+
+#include <algorithm>
+#include <cfloat>
+
+#include "engines/contract.h"
+#include "errors.h"
+
+namespace tp {
+namespace {
+
+constexpr int64_t kMaxCount = 1 << 24;  // far above any model's, and safe to multiply
+constexpr int64_t kMaxCodebooks = 128;  // a step has 256 random numbers, two for each
+
+int64_t count(const Json& field) { return field.integer(1, kMaxCount); }
+
+int64_t index_or_zero(const Json& field, int64_t most) {
+  return field.is_null() ? 0 : field.integer(0, most);
+}
+
+// The place of the field's text among `choices`.
+int one_of(const Json& field, const Names& choices) {
+  const auto found = std::find(choices.begin(), choices.end(), field.text());
+  if (found == choices.end()) throw Malformed{field.name(), " cannot be '", field.text(), "'"};
+  return static_cast<int>(found - choices.begin());
+}
+
+Names names_or(const Json& field, Names fallback) {
+  if (field.is_null()) return fallback;
+  Names names;
+  for (const Json& item : field.items()) names.push_back(item.text());
+  if (names.empty() && !fallback.empty()) throw Malformed{field.name(), " is empty"};
+  return names;
+}
+
+TensorSpec read_tensor(const Json& fields) {
+  TensorSpec spec{fields["name"].text(),
+                  DType(one_of(fields["dtype"], {"float32", "float16", "bfloat16", "int32"})),
+                  {},
+                  Role(one_of(fields["role"], {"host", "link", "state", "cache"})),
+                  fields["feeds"].text_or("")};
+  for (const Json& axis : fields["shape"].items()) {
+    if (spec.shape.empty()) one_of(axis, {"batch"});
+    spec.shape.push_back(spec.shape.empty() ? 1 : axis.is("length") ? kLength : count(axis));
+  }
+  return spec;
+}
+
+std::array<int64_t, 3> read_sizes(const Json& field) {
+  if (field.is_null()) return {1, 1, 1};
+  const auto sizes = field.items();
+  if (sizes.size() != 3) throw Malformed{"a profile's ", field.name(), " is not three numbers"};
+  return {count(sizes[0]), count(sizes[1]), count(sizes[2])};
+}
+
+GraphSpec read_graph(const Json& fields) {
+  const Json repeats = fields["repeats"], profiles = fields["profiles"];
+  GraphSpec graph{fields["file"].text(), {}, {}, 1, {}};
+  if (!repeats.is_null()) graph.repeats = repeats.integer(1, kMaxCodebooks);
+  for (const Json& tensor : fields["inputs"].items()) graph.inputs.push_back(read_tensor(tensor));
+  for (const Json& tensor : fields["outputs"].items()) graph.outputs.push_back(read_tensor(tensor));
+  for (const Json& profile : profiles.is_null() ? std::vector<Json>() : profiles.items()) {
+    graph.profiles.push_back({read_sizes(profile["batch"]), read_sizes(profile["length"])});
+  }
+  return graph;
+}
+
+Limits read_limits(const Json& fields) {
+  // Each piece of a prefill repeats a token, so pieces of one would never end.
+  return {count(fields["context"]), fields["max_prefill"].integer(2, kMaxCount),
+          count(fields["max_chunk"]), count(fields["max_top_k"])};
+}
+
+AudioFormat read_audio(const Json& fields, int64_t context) {
+  AudioFormat audio{count(fields["sample_rate"]),
+                    count(fields["frame_samples"]),
+                    index_or_zero(fields["delay_samples"], kMaxCount),
+                    index_or_zero(fields["lookahead_frames"], context),
+                    {},
+                    {}};
+  for (const Json& item : fields["code_counts"].items()) audio.code_counts.push_back(count(item));
+  for (const Json& item : fields["code_delays"].items()) {
+    audio.code_delays.push_back(item.integer(0, context));
+  }
+  if (audio.code_counts.empty() || audio.codebooks() > kMaxCodebooks ||
+      audio.code_counts.size() != audio.code_delays.size()) {
+    throw Malformed{"code_counts and code_delays must list the same 1 to ", kMaxCodebooks,
+                    " codebooks"};
+  }
+  return audio;
+}
+
+Filters read_filters(const Json& fields) {
+  return {fields["temperature"].number(0, FLT_MAX), fields["top_k"].integer(0, kMaxCount),
+          fields["top_p"].number(DBL_MIN, 1)};
+}
+
+SamplingDefaults read_sampling(const Json& fields) {
+  const Json predictor = fields["predictor"], penalty = fields["repetition_penalty"];
+  SamplingDefaults defaults{read_filters(fields["talker"]), std::nullopt, 1};
+  if (!predictor.is_null()) defaults.predictor = read_filters(predictor);
+  if (!penalty.is_null()) defaults.repetition_penalty = penalty.number(DBL_MIN, FLT_MAX);
+  return defaults;
+}
+
+Voices read_voices(const Json& fields, const Json& cloning) {
+  Voices voices{names_or(fields["speakers"], {}),       names_or(fields["languages"], {"auto"}),
+                names_or(fields["layouts"], {"whole"}), fields["default_speaker"].text_or(""),
+                fields["instructions"].flag(false),     false};
+  if (!voices.default_speaker.empty()) one_of(fields["default_speaker"], voices.speakers);
+  if (cloning.is_null()) return voices;
+  for (const Json& output : cloning["encoder"]["outputs"].items()) {
+    voices.needs_voice |= output["name"].is("speaker");
+  }
+  return voices;
+}
+
+// A name inside the bundle's folder, never a path out of it.
+bool is_file_name(const std::string& name) {
+  const auto allowed = [](char c) { return c && c != '/' && c != '\\' && c != ':'; };
+  return !name.empty() && name[0] != '.' && std::all_of(name.begin(), name.end(), allowed);
+}
+
+}  // namespace
+
+Shape TensorSpec::sized(int64_t length) const {
+  Shape sizes = shape;
+  std::replace(sizes.begin(), sizes.end(), kLength, length);
+  return sizes;
+}
+
+std::vector<TensorSpec> GraphSpec::tensors() const {
+  std::vector<TensorSpec> all = inputs;
+  append(all, outputs);
+  return all;
+}
+
+const TensorSpec* GraphSpec::find(const std::string& name) const {
+  for (const auto* specs : {&inputs, &outputs}) {
+    for (const TensorSpec& spec : *specs) {
+      if (spec.name == name) return &spec;
+    }
+  }
+  return nullptr;
+}
+
+int64_t AudioFormat::lead_steps() const {
+  return *std::max_element(code_delays.begin(), code_delays.end());
+}
+
+Manifest::Manifest(const Json& fields)
+    : family(fields["family"].text()),
+      fingerprint(fields["fingerprint"].text()),
+      source_name(fields["source"]["name"].text()),
+      target(fields["target"].text()),
+      precision(fields["precision"].text()),
+      structure_sha256(fields["structure_sha256"].text()),
+      tokenizer_file(fields["text"]["tokenizer"].text()),
+      table_file(fields["text"]["table"].text()),
+      self_check_file(fields["self_check"].text_or("")),
+      limits(read_limits(fields["limits"])),
+      audio(read_audio(fields["audio"], limits.context)),
+      sampling(read_sampling(fields["sampling"])),
+      voices(read_voices(fields["voices"], fields["cloning"])),
+      prompt(fields["prompt"]) {
+  one_of(fields["target"], {"cpu", "cuda", "tensorrt"});
+  for (const Json& file : fields["files"].fields()) {
+    if (!is_file_name(file.name())) throw Malformed{"'", file.name(), "' is not a file's name"};
+    files[file.name()] = {file["size"].integer(0, int64_t{1} << 48), file["sha256"].text(),
+                          file["samples_sha256"].text()};
+  }
+  Names needed = {tokenizer_file, table_file};
+  for (const Json& optional :
+       {fields["self_check"], fields["text"]["bridge"], fields["cloning"]["encoder"]["file"]}) {
+    if (!optional.is_null()) needed.push_back(optional.text());
+  }
+  for (const Json& graph : fields["graphs"].fields()) {
+    needed.push_back((graphs[graph.name()] = read_graph(graph)).file);
+  }
+  for (const std::string& name : needed) {
+    if (!files.count(name)) throw Malformed{"it does not list ", name};
+  }
+  check_contract(*this);
+}
+
+Names Manifest::frame_graphs() const {
+  return graphs.count("predictor") ? Names{"talker", "predictor"} : Names{"talker"};
+}
+
+}  // namespace tp

@@ -1,0 +1,109 @@
+// What speaking needs of manifest.json; docs/bundle.md explains the fields. A Manifest has been
+// checked: its numbers are in range, and agree with its tensors' shapes.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/arrays.h"
+#include "formats/json.h"
+
+namespace tp {
+
+using Names = std::vector<std::string>;
+
+constexpr int64_t kLength = -1;  // the axis that varies from call to call
+
+enum class Role { kHost, kLink, kState, kCache };
+
+struct TensorSpec {
+  std::string name;
+  DType dtype;
+  Shape shape;  // the batch is 1
+  Role role;
+  std::string feeds;  // outputs only: the input, of another name, that this one becomes
+
+  // Tensors with the same buffer name share memory, in one graph or across graphs.
+  const std::string& buffer() const { return feeds.empty() ? name : feeds; }
+  Shape sized(int64_t length) const;
+  int64_t bytes(int64_t length) const { return byte_count(dtype, sized(length)); }
+};
+
+// The sizes that one set of TensorRT kernels serves: least, tuned for, and most.
+struct Profile {
+  std::array<int64_t, 3> batch, length;
+};
+
+struct GraphSpec {
+  std::string file;
+  std::vector<TensorSpec> inputs, outputs;
+  int64_t repeats;  // launches in one call
+  std::vector<Profile> profiles;
+
+  std::vector<TensorSpec> tensors() const;
+  const TensorSpec* find(const std::string& name) const;  // or null
+};
+
+struct Limits {
+  int64_t context, max_prefill, max_chunk, max_top_k;
+
+  int64_t longest_call(const std::string& graph) const {
+    return graph == "codec" ? max_chunk : max_prefill;
+  }
+};
+
+struct AudioFormat {
+  int64_t sample_rate, frame_samples, delay_samples, lookahead_frames;
+  Ints code_counts, code_delays;
+
+  int64_t codebooks() const { return code_counts.size(); }
+  int64_t lead_steps() const;  // before the one that completes the first frame
+  double frame_seconds() const { return static_cast<double>(frame_samples) / sample_rate; }
+};
+
+struct Filters {
+  double temperature;
+  int64_t top_k;
+  double top_p;
+};
+
+struct SamplingDefaults {
+  Filters talker;
+  std::optional<Filters> predictor;  // none: whatever the talker's are in a request
+  double repetition_penalty;
+};
+
+struct Voices {
+  Names speakers, languages, layouts;  // the first language and layout are the defaults
+  std::string default_speaker;         // or empty
+  bool instructions;
+  bool needs_voice;  // the model takes a speaker vector
+};
+
+struct FileRecord {
+  int64_t size;
+  std::string sha256, samples_sha256;
+};
+
+struct Manifest {
+  explicit Manifest(const Json& fields);  // throws Malformed
+
+  // The graphs that one step runs, in order.
+  Names frame_graphs() const;
+  int64_t width() const { return graphs.at("talker").find("embeds")->shape.back(); }
+
+  std::string family, fingerprint, source_name, target, precision, structure_sha256;
+  std::string tokenizer_file, table_file, self_check_file;  // the last may be empty
+  Limits limits;
+  AudioFormat audio;
+  SamplingDefaults sampling;
+  Voices voices;
+  Json prompt;  // read by the family's prompt builder
+  std::map<std::string, GraphSpec> graphs;
+  std::map<std::string, FileRecord> files;
+};
+
+}  // namespace tp

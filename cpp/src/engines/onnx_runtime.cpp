@@ -1,0 +1,150 @@
+#include "engines/onnx_runtime.h"
+
+#include <onnxruntime_c_api.h>
+
+#include <algorithm>
+
+namespace tp {
+namespace {
+
+const OrtApi& ort() {
+  static const OrtApi* const api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
+  if (api) return *api;
+  throw engine_error({"ONNX Runtime ", OrtGetApiBase()->GetVersionString(), " is older than the 1.",
+                      ORT_API_VERSION, " that talkport was built for."});
+}
+
+// `failure` opens the message.
+void check_ort(OrtStatus* status, const std::string& failure = "ONNX Runtime failed") {
+  if (!status) return;
+  const std::shared_ptr<OrtStatus> owned(status, ort().ReleaseStatus);
+  throw engine_error({failure, ": ", first_line(ort().GetErrorMessage(status)), "."});
+}
+
+// What `create(arguments..., &result)` makes.
+template <class T, class Create, class... Arguments>
+std::shared_ptr<T> owned(void(ORT_API_CALL* release)(T*), Create create, Arguments... arguments) {
+  T* result = nullptr;
+  check_ort(create(arguments..., &result));
+  return {result, release};
+}
+
+std::shared_ptr<OrtSessionOptions> session_options(int threads) {
+  const auto options = owned(ort().ReleaseSessionOptions, ort().CreateSessionOptions);
+  check_ort(ort().SetIntraOpNumThreads(options.get(), threads));
+  // Failures arrive as statuses.
+  check_ort(ort().SetSessionLogSeverityLevel(options.get(), ORT_LOGGING_LEVEL_FATAL));
+  // The sessions take turns. An idle one whose threads kept spinning would halve the speed.
+  check_ort(ort().AddSessionConfigEntry(options.get(), "session.force_spinning_stop", "1"));
+  return options;
+}
+
+void add_cuda(OrtSessionOptions* options, const Settings& settings) {
+  const std::string failure = "This ONNX Runtime cannot start its CUDA provider";
+  OrtCUDAProviderOptionsV2* cuda = nullptr;
+  check_ort(ort().CreateCUDAProviderOptions(&cuda), failure);
+  const std::shared_ptr<OrtCUDAProviderOptionsV2> owner(cuda, ort().ReleaseCUDAProviderOptions);
+  // All at once, since an update resets whatever it leaves out.
+  std::vector<const char*> keys, values;
+  for (const auto& [key, value] : settings) {
+    keys.push_back(key.c_str());
+    values.push_back(value.c_str());
+  }
+  check_ort(ort().UpdateCUDAProviderOptions(cuda, keys.data(), values.data(), keys.size()),
+            failure);
+  check_ort(ort().SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda), failure);
+}
+
+ONNXTensorElementDataType element_type(DType dtype) {
+  constexpr ONNXTensorElementDataType kTypes[] = {
+      ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
+      ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32};
+  return kTypes[static_cast<int>(dtype)];
+}
+
+bool has_type(const TensorSpec& spec, const OrtTypeInfo* type) {
+  const OrtTensorTypeAndShapeInfo* tensor = nullptr;
+  check_ort(ort().CastTypeInfoToTensorInfo(type, &tensor));
+  if (!tensor) return false;
+  ONNXTensorElementDataType element;
+  size_t rank = 0;
+  check_ort(ort().GetTensorElementType(tensor, &element));
+  check_ort(ort().GetDimensionsCount(tensor, &rank));
+  Shape shape(rank);
+  check_ort(ort().GetDimensions(tensor, shape.data(), rank));
+  const auto same = [](int64_t ours, int64_t theirs) { return theirs < 0 || ours == theirs; };
+  return element == element_type(spec.dtype) &&
+         std::equal(spec.shape.begin(), spec.shape.end(), shape.begin(), shape.end(), same);
+}
+
+// Whether `specs` are the session's inputs or its outputs, as the three functions list them.
+template <class Count, class Name, class Type>
+bool agrees(const OrtSession* session, const std::vector<TensorSpec>& specs, Count get_count,
+            Name get_name, Type get_type) {
+  OrtAllocator* allocator = nullptr;
+  size_t count = 0;
+  check_ort(ort().GetAllocatorWithDefaultOptions(&allocator));
+  check_ort(get_count(session, &count));
+  for (size_t i = 0; i < count; ++i) {
+    char* name = nullptr;
+    check_ort(get_name(session, i, allocator, &name));
+    const auto spec = std::find_if(specs.begin(), specs.end(),
+                                   [&](const TensorSpec& each) { return each.name == name; });
+    allocator->Free(allocator, name);
+    const auto type = owned(ort().ReleaseTypeInfo, get_type, session, i);
+    if (spec == specs.end() || !has_type(*spec, type.get())) return false;
+  }
+  return count == specs.size();
+}
+
+}  // namespace
+
+OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
+                         const Settings& cuda)
+    : name_(graph),
+      graph_(bundle.manifest.graphs.at(graph)),
+      device_(cuda.empty() ? -1 : std::stoi(cuda.at("device_id"))),
+      environment_(owned(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_ERROR, "talkport")) {
+  const auto options = session_options(threads);
+  if (!cuda.empty()) add_cuda(options.get(), cuda);
+  const Path path = bundle.path(graph_.file);
+  OrtSession* session = nullptr;
+  check_ort(ort().CreateSession(environment_.get(), path.c_str(), options.get(), &session),
+            join({"ONNX Runtime ", OrtGetApiBase()->GetVersionString(), " cannot load ",
+                  path.u8string()}));
+  session_.reset(session, ort().ReleaseSession);
+  if (!agrees(session, graph_.inputs, ort().SessionGetInputCount, ort().SessionGetInputName,
+              ort().SessionGetInputTypeInfo) ||
+      !agrees(session, graph_.outputs, ort().SessionGetOutputCount, ort().SessionGetOutputName,
+              ort().SessionGetOutputTypeInfo)) {
+    throw bundle.damaged(graph_.file, "its tensors are not those in the manifest");
+  }
+}
+
+Launch OnnxSession::bind(int64_t length, const Addresses& addresses,
+                         const Settings& run_settings) const {
+  const auto memory =
+      owned(ort().ReleaseMemoryInfo, ort().CreateMemoryInfo, device_ < 0 ? "Cpu" : "Cuda",
+            OrtDeviceAllocator, std::max(device_, 0), OrtMemTypeDefault);
+  const auto binding = owned(ort().ReleaseIoBinding, ort().CreateIoBinding, session_.get());
+  const auto bind_all = [&](const std::vector<TensorSpec>& specs, auto bind_one) {
+    for (const TensorSpec& spec : specs) {
+      const Shape shape = spec.sized(length);
+      const auto value = owned(ort().ReleaseValue, ort().CreateTensorWithDataAsOrtValue,
+                               memory.get(), addresses.at(spec.name), spec.bytes(length),
+                               shape.data(), shape.size(), element_type(spec.dtype));
+      check_ort(bind_one(binding.get(), spec.name.c_str(), value.get()));
+    }
+  };
+  bind_all(graph_.inputs, ort().BindInput);
+  bind_all(graph_.outputs, ort().BindOutput);
+  const auto options = owned(ort().ReleaseRunOptions, ort().CreateRunOptions);
+  for (const auto& [key, value] : run_settings) {
+    check_ort(ort().AddRunConfigEntry(options.get(), key.c_str(), value.c_str()));
+  }
+  return [session = session_.get(), binding, options, failure = "The " + name_ + " failed"] {
+    check_ort(ort().RunWithBinding(session, options.get(), binding.get()), failure);
+  };
+}
+
+}  // namespace tp

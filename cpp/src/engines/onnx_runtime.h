@@ -1,0 +1,36 @@
+// What the CPU and CUDA back ends share of ONNX Runtime: sessions and bindings. This goes through
+// its C API, as the C++ header would double the library's compile time.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "engines/bundle.h"
+
+struct OrtEnv;
+struct OrtSession;
+
+namespace tp {
+
+using Addresses = std::map<std::string, char*>;  // by tensor name
+using Launch = std::function<void()>;
+using Settings = std::map<std::string, std::string>;
+
+class OnnxSession {
+ public:
+  // With no `cuda` settings it runs on the CPU. For `threads`, 0 is ONNX Runtime's own choice.
+  OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
+              const Settings& cuda = {});
+
+  // One run over memory on the session's device, which must outlive the result.
+  Launch bind(int64_t length, const Addresses& addresses, const Settings& run_settings = {}) const;
+
+ private:
+  std::string name_;
+  const GraphSpec& graph_;
+  int device_;  // -1 is the CPU
+  std::shared_ptr<OrtEnv> environment_;
+  std::shared_ptr<OrtSession> session_;
+};
+
+}  // namespace tp

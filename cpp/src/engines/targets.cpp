@@ -1,0 +1,39 @@
+#include "engines/cpu.h"
+#include "engines/gpu/backends.h"
+
+namespace tp {
+
+std::unique_ptr<Engine> open_engine(const Bundle& bundle, int threads, int device,
+                                    const Warn& warn) {
+  constexpr int kMaxThreads = 1024;
+  if (threads != TALKPORT_DEFAULT && (threads < 1 || threads > kMaxThreads)) {
+    throw input_error({"threads is ", threads, ", but it must be from 1 to ", kMaxThreads, "."});
+  }
+  if (device != TALKPORT_DEFAULT && device < 0) {
+    throw input_error({"device is ", device, ", but it must be 0 or more."});
+  }
+  const std::string& target = bundle.manifest.target;
+  if (target == "cpu") {
+    if (device == TALKPORT_DEFAULT) return open_cpu_engine(bundle, threads);
+    throw input_error(
+        {"GPU ", device, " was asked for, but ", bundle.folder.u8string(),
+         " was exported for the CPU. Export with --target tensorrt or --target cuda."});
+  }
+  if (threads != TALKPORT_DEFAULT) warn("This bundle runs on a GPU, so threads is ignored.");
+  OpenBackend open_backend;
+#ifdef TALKPORT_CUDA
+  if (target == "cuda")
+    open_backend = [&](Device& gpu) { return open_onnx_cuda(bundle, gpu, warn); };
+#ifdef TALKPORT_TENSORRT
+  if (target == "tensorrt") open_backend = [&](Device& gpu) { return open_tensorrt(bundle, gpu); };
+#endif
+  if (open_backend) {
+    return open_gpu_engine(bundle, open_cuda_device(device < 0 ? 0 : device), open_backend);
+  }
+#endif
+  throw engine_error({bundle.folder.u8string(), " was exported for ", target,
+                      ", which this library was built without. Build it with -DTALKPORT_",
+                      target == "cuda" ? "CUDA" : "TENSORRT", "=ON, or export with --target cpu."});
+}
+
+}  // namespace tp

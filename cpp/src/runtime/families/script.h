@@ -1,0 +1,73 @@
+// What a family's prompt builder is given, and what it returns. runtime/families has their twins.
+#pragma once
+
+#include "engines/bundle.h"
+#include "runtime/text/tokenizer.h"
+#include "runtime/voice.h"
+
+namespace tp {
+
+constexpr int32_t kNoText = -1;
+
+// A checked request. Names are spelled as in the manifest, and are empty where there is none.
+struct Script {
+  std::string text, speaker, language, instruct, layout;
+  const Reference* reference;
+};
+
+// The talker's input is the sum of a text token's vector and those of the first few codes.
+struct Position {
+  int32_t token;
+  Ints codes;
+  const Floats* vector;  // added too, unless null
+};
+
+struct Tokens {
+  void add(int32_t token, const Ints& codes = {}, const Floats* vector = nullptr) {
+    positions.push_back({token, codes, vector});
+  }
+  void add_texts(const Ints& tokens) {
+    for (const int32_t token : tokens) add(token);
+  }
+  void add_rows(const Ints& codes, size_t codebooks) {
+    for (auto row = codes.begin(); row != codes.end(); row += codebooks)
+      add(kNoText, Ints(row, row + codebooks));
+  }
+
+  std::vector<Position> positions;
+  // Text tokens, one added to each of the last `lead` positions and then to each step's input.
+  // The last one repeats.
+  Ints words = {kNoText};
+  int64_t lead = 1;
+};
+
+// A family's means: the bundle's tokenizer, and the manifest's ids, which throw Malformed.
+class Vocabulary {
+ public:
+  Vocabulary(const Manifest& manifest, const Tokenizer& tokenizer)
+      : ids(manifest.prompt),
+        codebooks(manifest.audio.codebooks()),
+        first_codes_(manifest.graphs.at("talker").find("talker_logits")->shape.back()),
+        tokenizer_(tokenizer) {}
+
+  Ints encode(std::string_view text) const { return tokenizer_.encode(text); }
+  int32_t token(const char* name) const { return ids[name].integer(0, INT32_MAX); }
+  int32_t code(const char* name) const { return code(ids[name]); }
+  int32_t code(const Json& id) const { return id.integer(0, first_codes_ - 1); }
+
+  const Json& ids;
+  const size_t codebooks;
+
+ private:
+  int64_t first_codes_;
+  const Tokenizer& tokenizer_;
+};
+
+using Family = Tokens (*)(const Script&, const Vocabulary&);
+
+Tokens lay_out_qwen3_tts(const Script& script, const Vocabulary& vocabulary);
+Tokens lay_out_qwen3_omni(const Script& script, const Vocabulary& vocabulary);
+Tokens lay_out_fish(const Script& script, const Vocabulary& vocabulary);
+Tokens lay_out_higgs(const Script& script, const Vocabulary& vocabulary);
+
+}  // namespace tp

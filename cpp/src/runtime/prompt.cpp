@@ -1,0 +1,124 @@
+#include "runtime/prompt.h"
+
+#include <algorithm>
+
+#include "runtime/text/unicode.h"
+
+namespace tp {
+namespace {
+
+// Far above any real text's, so that huge input fails before it is tokenised.
+constexpr int64_t kCharactersPerToken = 32;
+constexpr int64_t kLongestName = 256;
+
+Family find_family(const Bundle& bundle) {
+  const std::string& name = bundle.manifest.family;
+  if (name == "qwen3_tts") return lay_out_qwen3_tts;
+  if (name == "qwen3_omni") return lay_out_qwen3_omni;
+  if (name == "fish_s2") return lay_out_fish;
+  if (name == "higgs_v2") return lay_out_higgs;
+  throw bundle_error({"Bundle ", bundle.folder.u8string(), " is of the family '", name,
+                      "', which this talkport does not know. Upgrade talkport."});
+}
+
+Tokenizer read_tokenizer(const Bundle& bundle) {
+  const std::string& file = bundle.manifest.tokenizer_file;
+  try {
+    return bundle.reading(
+        file, [&] { return Tokenizer(Json::parse(File(bundle.path(file)).read_all())); });
+  } catch (const Unsupported& unsupported) {
+    throw bundle_error({"The tokenizer of ", bundle.folder.u8string(), " has ", unsupported.feature,
+                        ", which this library does not implement. Run the bundle from Python."});
+  }
+}
+
+std::string folded(const char* what, const char* name) {
+  return fold_case(strip(check_text(name, what, kLongestName)));
+}
+
+std::string choose(const char* what, const char* name, const Names& known,
+                   const std::string& fallback) {
+  if (!name) return fallback;
+  const std::string wanted = folded(what, name);
+  std::string choices;
+  for (const std::string& candidate : known) {
+    if (fold_case(candidate) == wanted) return candidate;
+    choices += (choices.empty() ? "" : ", ") + candidate;
+  }
+  throw input_error({"Unknown ", what, " '", name, "'. Choose from: ", choices, "."});
+}
+
+}  // namespace
+
+Prompter::Prompter(const Bundle& bundle)
+    : bundle_(bundle),
+      family_(find_family(bundle)),
+      tokenizer_(read_tokenizer(bundle)),
+      table_(bundle.reading(bundle.manifest.table_file, [&] { return TextTable(bundle); })) {}
+
+Prompt Prompter::build(const char* text, const talkport_speak_options& options,
+                       const Reference* reference, const Warn& warn) {
+  Script script = check(text, options, warn);
+  script.reference = reference;
+  const Vocabulary vocabulary(bundle_.manifest, tokenizer_);
+  return embed(bundle_.reading(kManifestFile, [&] { return family_(script, vocabulary); }),
+               budget_seconds(script.text));
+}
+
+Script Prompter::check(const char* text, const talkport_speak_options& options,
+                       const Warn& warn) const {
+  const Voices& voices = bundle_.manifest.voices;
+  const int64_t longest = bundle_.manifest.limits.context * kCharactersPerToken;
+  const auto ignore = [&](const char* reason, const char* option) {
+    warn(join({"This model ", reason, ", so the ", option, " is ignored."}));
+  };
+  Script script{};
+  script.text = check_text(text, "text", longest);
+  if (is_blank(script.text)) throw input_error({"The text is empty. Give something to say."});
+  script.instruct = check_text(options.instruct, "instruction", longest);
+  if (!script.instruct.empty() && !voices.instructions) {
+    ignore("takes no instructions", "instruction");
+    script.instruct.clear();
+  }
+  const char *speaker = options.speaker, *language = options.language;
+  if (language && voices.languages.size() == 1) {
+    if (folded("language", language) != voices.languages[0]) ignore("goes by the text", "language");
+    language = nullptr;
+  }
+  if (speaker && voices.speakers.empty()) {
+    ignore("has no named speakers", "speaker");
+    speaker = nullptr;
+  }
+  script.speaker = choose("speaker", speaker, voices.speakers, voices.default_speaker);
+  script.language = choose("language", language, voices.languages, voices.languages[0]);
+  script.layout = choose("layout", options.layout, voices.layouts, voices.layouts[0]);
+  return script;
+}
+
+Prompt Prompter::embed(const Tokens& tokens, double seconds) {
+  const Manifest& manifest = bundle_.manifest;
+  const int64_t context = manifest.limits.context, codebooks = manifest.audio.codebooks();
+  const int64_t taken = tokens.positions.size() + manifest.audio.lead_steps();
+  // Of the words, the first ones share positions and the last is padding.
+  const int64_t length = taken + std::max<int64_t>(tokens.words.size() - tokens.lead - 1, 0);
+  if (length >= context) {
+    throw input_error(
+        {"The prompt is ", length, " tokens, but this bundle's context holds ", context,
+         " tokens and frames together. Shorten the text or clip, or use a larger --context."});
+  }
+  // One slot stays unused, as in Python, where a paused stream writes to it.
+  Prompt prompt{{}, {}, table_.look_up(tokens.words), tokens.lead, context - taken, seconds};
+  for (const Position& position : tokens.positions) {
+    Floats embed = table_.look_up({position.token});
+    if (position.vector) {
+      for (size_t i = 0; i < embed.size(); ++i) embed[i] += position.vector->at(i);
+    }
+    Ints codes = position.codes;
+    codes.resize(codebooks, -1);
+    append(prompt.embeds, embed);
+    append(prompt.codes, codes);
+  }
+  return prompt;
+}
+
+}  // namespace tp

@@ -1,0 +1,33 @@
+// The per-request inputs that the graphs draw their codes with. docs/bundle.md gives the generator.
+#pragma once
+
+#include "engines/engine.h"
+
+namespace tp {
+
+class Draws {
+ public:
+  // Refuses an option that is out of range, and warns of one that has no effect.
+  Draws(const talkport_speak_options& options, const Manifest& manifest, const Warn& warn);
+
+  // Sets a call's inputs for that step.
+  void put(Call& call, int64_t step) const;
+
+  Ints forced;  // [steps][codebooks]: codes to take in place of the first steps' draws
+
+ private:
+  struct Stage {
+    Floats filters;  // temperature, top-k, top-p
+    bool arg_max;
+  };
+
+  static Stage stage(const Filters& filters, bool greedy);
+  float uniform(int64_t step, int64_t draw) const;
+
+  uint64_t key_;
+  int64_t codebooks_, talker_draws_;
+  Stage talker_, predictor_;
+  float penalty_;
+};
+
+}  // namespace tp

@@ -1,0 +1,21 @@
+// The talker's input for each text token. Only the rows that a prompt needs are read from disk.
+#pragma once
+
+#include "engines/bundle.h"
+
+namespace tp {
+
+class TextTable {
+ public:
+  explicit TextTable(const Bundle& bundle);
+
+  // [tokens][width]. A negative token gives zeros.
+  Floats look_up(const Ints& tokens);
+
+ private:
+  const Bundle& bundle_;
+  File file_;
+  NpyHeader header_;
+};
+
+}  // namespace tp

@@ -1,0 +1,33 @@
+// talkport-probe does the jobs that tests/cpp gives it as JSON, and answers each with a line of
+// JSON.
+#pragma once
+
+#include <string>
+
+#include "runtime/prompt.h"
+
+namespace probe {
+
+using tp::Json;
+
+// Each of these gives the fields of its answer, or throws a tp::Error.
+std::string speak(const Json& job);
+std::string speak_together(const Json& job);
+std::string prompt(const Json& job);
+std::string tokenize(const Json& job);
+std::string simulate(const Json& job);
+std::string check_engine(const Json& job);
+std::string fuzz(const Json& job);
+
+// Bytes, as a JSON string of hexadecimal digits.
+std::string hex(const void* data, size_t size);
+
+template <class Vector>
+std::string hex(const Vector& values) {
+  return hex(values.data(), values.size() * sizeof values[0]);
+}
+
+// Its strings are `job`'s.
+talkport_speak_options options_of(const Json& job);
+
+}  // namespace probe

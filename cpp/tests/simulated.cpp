@@ -1,0 +1,124 @@
+// The GPU executor and the self-check on a stand-in device, with ONNX Runtime's CPU provider for
+// kernels. As on a GPU, work happens only at a synchronise, and host code cannot rely on fresh
+// memory.
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "engines/gpu/executor.h"
+#include "engines/gpu/records.h"
+#include "engines/gpu/worker.h"
+#include "probe.h"
+#include "runtime/codec.h"
+#include "runtime/frames.h"
+#include "runtime/self_check.h"
+
+namespace probe {
+namespace {
+
+class SimulatedDevice : public tp::Device {
+ public:
+  SimulatedDevice() { gpu = {"Simulated", {8, 9}}; }
+
+  void make_current() override {}
+  char* allocate(size_t size) override {
+    char* address = allocate_pinned(size);
+    zero(address, size);
+    return address;
+  }
+  char* allocate_pinned(size_t size) override {
+    void* address = nullptr;
+    if (posix_memalign(&address, 256, size)) throw std::bad_alloc();
+    memory_.emplace_back(address, std::free);
+    return std::fill_n(static_cast<char*>(address), size, '\xff') - size;  // NaN
+  }
+  void zero(char* address, size_t size) override {
+    queue.push_back([=] { std::fill_n(address, size, 0); });
+  }
+  void copy(char* to, const char* from, size_t size) override {
+    queue.push_back([=] { std::copy_n(from, size, to); });
+  }
+  void synchronize() override {
+    for (const tp::Launch& work : std::exchange(queue, {})) work();
+  }
+  tp::Launch capture(const tp::Launch& enqueue) override {
+    ++captures;
+    enqueue();
+    return [this, recorded = std::exchange(queue, {})] { tp::append(queue, recorded); };
+  }
+
+  std::vector<tp::Launch> queue;
+  int captures = 0;
+
+ private:
+  std::vector<std::shared_ptr<void>> memory_;
+};
+
+class SimulatedBackend : public tp::Backend {
+ public:
+  SimulatedBackend(const tp::Bundle& bundle, SimulatedDevice& device)
+      : bundle_(bundle), device_(device) {
+    for (const auto& graph : bundle.manifest.graphs)
+      sessions_.try_emplace(graph.first, bundle, graph.first, 1);
+  }
+
+  tp::Launch prepare(const tp::Binding& binding) override {
+    const tp::GraphSpec& graph = bundle_.manifest.graphs.at(binding.graph);
+    if (!graph.profiles.empty()) tp::choose_profile(graph, binding.length);  // or it throws
+    for (const auto& [name, address] : binding.addresses) {
+      if (reinterpret_cast<uintptr_t>(address) % 256)
+        throw tp::engine_error({name, " is not aligned."});
+    }
+    const tp::Launch launch = sessions_.at(binding.graph).bind(binding.length, binding.addresses);
+    return [this, launch] { device_.queue.push_back([this, launch] { worker_.run(launch); }); };
+  }
+  bool capturable() const override { return true; }
+
+ private:
+  const tp::Bundle& bundle_;
+  SimulatedDevice& device_;
+  std::map<std::string, tp::OnnxSession> sessions_;
+  tp::Worker worker_;
+};
+
+}  // namespace
+
+std::string simulate(const Json& job) {
+  const tp::Bundle bundle(job["bundle"].text());
+  const tp::Manifest& manifest = bundle.manifest;
+  auto owned = std::make_unique<SimulatedDevice>();
+  SimulatedDevice& device = *owned;
+  const auto engine = tp::open_gpu_engine(bundle, std::move(owned), [&](tp::Device&) {
+    return std::make_unique<SimulatedBackend>(bundle, device);
+  });
+  tp::run_self_check(bundle, *engine);
+
+  const talkport_speak_options options = options_of(job);
+  const tp::Prompt prompt =
+      tp::Prompter(bundle).build(job["text"].text().c_str(), options, nullptr, {});
+  const tp::Draws draws(options, manifest, {});
+  tp::FrameLoop loop(*engine, manifest, prompt, draws);
+  while (loop.frames() < options.max_frames && !loop.stopped()) loop.step();
+  // The first three frames are a voice to go on from, so that the codec's state leaves and returns.
+  const tp::Ints codes = loop.frames_from(0), rest = loop.frames_from(3);
+  tp::Reference voice{"text", tp::rows_of(codes, manifest.audio.codebooks(), 0, 3), {0}, {}};
+  tp::Floats audio = tp::CodecStream(*engine, manifest).decode(voice.codes, false);
+  voice.codec_state = engine->read_state("codec");
+  engine->clear("codec", tp::Role::kState);
+  tp::append(audio, tp::CodecStream(*engine, manifest, &voice).decode(rest, true));
+  return tp::join({"\"codes\": ", hex(codes), ", \"audio\": ", hex(audio),
+                   ", \"captures\": ", device.captures});
+}
+
+std::string check_engine(const Json& job) {
+  const tp::Bundle bundle(job["bundle"].text());
+  const std::string graph = job["graph"].text();
+  tp::checked_engine(bundle, graph, job["tensorrt"].text(), SimulatedDevice());
+  tp::Ints profiles;
+  for (int length = 1; length <= bundle.manifest.limits.longest_call(graph); ++length) {
+    profiles.push_back(tp::choose_profile(bundle.manifest.graphs.at(graph), length));
+  }
+  return "\"profiles\": " + hex(profiles);
+}
+
+}  // namespace probe

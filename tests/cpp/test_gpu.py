@@ -1,0 +1,89 @@
+"""The GPU executor on a stand-in device. CUDA and TensorRT themselves are never called."""
+
+import os
+from unittest import mock
+
+import msgspec
+import numpy as np
+import pytest
+
+from talkport.engines.bundle import open_bundle, record_file
+from talkport.engines.gpu import records
+from talkport.engines.gpu.cuda import Gpu
+from talkport.engines.gpu.profiles import choose_profile
+from tests.cpp.probe import BUILD, BUNDLE_ERROR, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
+from tests.support import edit_json, seeded, snr
+
+pytestmark = pytest.mark.cpp
+
+REQUEST = {"text": "Hello there. " * 40, "seed": "1", "top_k": 5, "max_frames": 14}
+
+
+@pytest.fixture(scope="module")
+def gpu_bundle(bundles):
+    return bundles("qwen3-tts-wide", target="tensorrt")
+
+
+@pytest.mark.parametrize("sanitized", [False, True])
+def test_the_executor_speaks_as_the_cpu_does(gpu_bundle, bundle, python_models, sanitized):
+    # The sanitized build's ONNX Runtime is too old for the GPU's graphs and their self-check.
+    build, folder = (SANITIZED, bundle) if sanitized else (BUILD, gpu_bundle)
+    (answer,) = probe("simulate", [REQUEST], build, bundle=folder)
+    assert answer["status"] == OK, answer["message"]
+    speech = python_models(bundle).speak(
+        REQUEST["text"], sampling=seeded(1), max_frames=14, raw=True
+    )
+    np.testing.assert_array_equal(answer["codes"], speech.codes.ravel())
+    assert snr(speech.audio, answer["audio"]) > 60  # the two targets have different operators
+    assert answer["captures"] == 5  # a step, and the codec at 1, 2, 4 and 8 frames
+
+
+@pytest.mark.parametrize(
+    ("name", "share", "words"),
+    [("talker", 1.03, "talker's"), ("predictor", 1.03, "predictor's"), ("audio", 1.004, "codec's")],
+)
+def test_results_just_outside_the_limits_fail_the_self_check(
+    gpu_bundle, copy_of, name, share, words
+):
+    path = copy_of(gpu_bundle) / "self_check.npz"
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    np.savez(path, **arrays | {name: arrays[name] * np.float32(share)})
+    record = {path.name: msgspec.to_builtins(record_file(path))}
+    edit_json(path.with_name("manifest.json"), lambda fields: fields["files"].update(record))
+    (answer,) = probe("simulate", [REQUEST], bundle=path.parent)
+    check_refused(answer, ENGINE_ERROR, f"self-check on this GPU: the {words} results")
+
+
+@pytest.mark.parametrize("graph", ["talker", "codec"])
+def test_engine_records_are_read_as_python_writes_them(gpu_bundle, copy_of, graph):
+    bundle, version = open_bundle(copy_of(gpu_bundle)), "TensorRT 11.1.0.106"
+    source = records.source_sha256(bundle, graph)
+    good = records.EngineRecord(f"{version}.post1", Gpu("Simulated", (8, 9)), source, 3, None, None)
+
+    def check(**changes):
+        records.save_engine(
+            bundle, graph, memoryview(b"abc"), msgspec.structs.replace(good, **changes)
+        )
+        return probe("check_engine", [{"graph": graph, "tensorrt": version}], bundle=bundle.folder)[
+            0
+        ]
+
+    profiles, limits = bundle.manifest.graphs[graph].profiles, bundle.manifest.limits
+    lengths = range(1, 1 + (limits.max_chunk if graph == "codec" else limits.max_prefill))
+    assert check()["profiles"].tolist() == [choose_profile(profiles, 1, n) for n in lengths]
+    check_refused(check(size=4), BUNDLE_ERROR, "is damaged")
+    check_refused(check(source_sha256="0"), BUNDLE_ERROR, "from another graph")
+    check_refused(check(tensorrt="TensorRT-RTX 1.7", gpu=None), BUNDLE_ERROR, "by TensorRT-RTX 1.7")
+    check_refused(check(gpu=Gpu("Simulated", (9, 0))), BUNDLE_ERROR, "compute capability 9.0")
+
+
+def test_a_gpu_bundle_never_falls_back_to_the_cpu(bundles, gpu_bundle):
+    jobs = [{"bundle": gpu_bundle}, {"bundle": bundles("qwen3-tts-wide", target="cuda")}]
+    tensorrt, cuda = probe("speak", jobs, text="Hi.")
+    check_refused(tensorrt, ENGINE_ERROR, "-DTALKPORT_TENSORRT=ON")
+    check_refused(cuda, ENGINE_ERROR, "-DTALKPORT_CUDA=ON")
+    with_cuda = os.environ.get("TALKPORT_CUDA") == "ON"
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
+        (cuda,) = probe("speak", jobs[1:], SANITIZED, text="Hi.")
+    check_refused(cuda, ENGINE_ERROR, "No GPU can be used" if with_cuda else "-DTALKPORT_CUDA=ON")
