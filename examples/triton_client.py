@@ -26,6 +26,12 @@ def tensor(name: str, value: str | int) -> triton.InferInput:
     return made
 
 
+def is_last(result: triton.InferResult | Exception) -> bool:
+    if isinstance(result, Exception):
+        return True
+    return bool(result.get_response().parameters["triton_final_response"].bool_param)
+
+
 def stream(url: str, model: str, **inputs: str | int) -> Iterator[triton.InferResult]:
     """Responses as they arrive. It raises if the speech fails or is cut, and closing it cancels.
 
@@ -34,17 +40,16 @@ def stream(url: str, model: str, **inputs: str | int) -> Iterator[triton.InferRe
     arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()
     with triton.InferenceServerClient(url) as client:
         client.start_stream(lambda result, error: arrivals.put(error or result))
+        ended = False
         try:
             tensors = [tensor(name, value) for name, value in inputs.items()]
             client.async_stream_infer(model, tensors, enable_empty_final_response=True)
-            while True:
-                if isinstance(result := arrivals.get(), Exception):
-                    raise result
-                if result.get_response().parameters["triton_final_response"].bool_param:
-                    return
+            while not (ended := is_last(result := arrivals.get())):
                 yield result
+            if isinstance(result, Exception):
+                raise result
         finally:
-            client.stop_stream(cancel_requests=True)
+            client.stop_stream(cancel_requests=not ended)
 
 
 def save(path: Path, audio: np.ndarray, sample_rate: int) -> None:

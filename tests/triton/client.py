@@ -76,9 +76,10 @@ class Call(contextlib.AbstractContextManager):
         with self:
             while not isinstance(result := self.next(), Exception):
                 if result.get_response().parameters["triton_final_response"].bool_param:
-                    return Answer(responses, None)
+                    break
                 responses.append(result)
-        return Answer(responses, result.message())
+            self._client.stop_stream()  # Triton may leak a request that is cancelled as it ends
+        return Answer(responses, result.message() if isinstance(result, Exception) else None)
 
     def __exit__(self, *exception):
         self._client.stop_stream(cancel_requests=True)

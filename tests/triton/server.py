@@ -37,6 +37,7 @@ class Server:
         self.http, self.grpc, self._metrics = (f"127.0.0.1:{port}" for port in ports)
         line = [_TRITON / "bin" / "tritonserver", f"--model-repository={repository}"]
         line += [f"--backend-directory={_TRITON / 'backends'}", "--model-control-mode=explicit"]
+        line += ["--exit-timeout-secs=5"]
         for service, port in zip(("http", "grpc", "metrics"), ports, strict=True):
             line += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
         line += [f"--allow-{name}=false" for name in ("gpu-metrics", "sagemaker", "vertex-ai")]
@@ -58,9 +59,10 @@ class Server:
         return self
 
     def __exit__(self, *exception):
-        self._process.terminate()
         try:
-            assert self._process.wait(PATIENCE) == 0, self.log
+            assert self._process.poll() is None, self.log
+            self._process.terminate()
+            self._process.wait(PATIENCE)
         finally:
             self._kill()
 

@@ -237,12 +237,15 @@ def test_the_simulated_tensorrt_device_serves_on_the_gpu_that_triton_names(
     assert load(server, "gpu") is None
     requests = [SHORT | {"seed": seed} for seed in range(3)]
     answers = [call.answer() for call in [Call(server, "gpu", **request) for request in requests]]
+    # Unloading, as SIGTERM does too, lets open speech finish.
+    with Call(server, "gpu", **SHORT | {"max_frames": 80}) as call, connect(server) as client:
+        call.next()
+        client.unload_model("gpu")
+        assert call.answer().reasons == ["max_frames"]
     with talkport.load(folder) as tts:
         for answer, request in zip(answers, requests, strict=True):
             assert_as_library(answer, tts, **request)
-    with connect(server) as client:
-        client.unload_model("gpu")
-    eventually(lambda: "Simulated: " in server.log)
+    eventually(lambda: "successfully unloaded 'gpu'" in server.log)
     assert "Simulated: gpus={1} launched=True memory=0" in server.log
 
 

@@ -69,9 +69,8 @@ class TritonPythonModel:
             self._open[responder].start()
 
     def finalize(self) -> None:
-        for responder in (still_open := self._open.copy()):
-            responder.abandon()
-        for thread in still_open.values():
+        """Triton calls this once every request has had its final response."""
+        for thread in self._open.copy().values():
             thread.join()
         self._closed.set()
         self._watcher.join()

@@ -22,7 +22,6 @@ class Responder:
         self.stream: Stream | None = None
         self.warnings: list[str] = []
         self._sender, self._sample_rate = sender, sample_rate
-        self._abandoned = False
         # Triton frees the request at its final response. Asking about it after that would crash.
         self._ending = threading.Lock()
         self._ended = False
@@ -42,13 +41,9 @@ class Responder:
             self._ended = True
         self._sender.send(response, _FINAL)
 
-    def abandon(self) -> None:
-        """Count the request as cancelled, though its client still waits."""
-        self._abandoned = True
-
     def pass_on_cancellation(self) -> None:
         with self._ending:
-            cancelled = not self._ended and (self._abandoned or self._sender.is_cancelled())
+            cancelled = not self._ended and self._sender.is_cancelled()
         if cancelled and self.stream:
             self.stream.close()
 
