@@ -24,10 +24,11 @@ conda_create = $(or $(CONDA),$(error Install micromamba, or set $(3) as docs/cpp
 cpp: $(RUNNABLE) | $(CPP_PREFIX)
 	mkdir -p $(dir $(CPP_ONNXRUNTIME))
 	ln -sf "$(CURDIR)"/.venv/lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so.* $(CPP_ONNXRUNTIME)
-	$(CPP_CONFIGURE) -B build/cpp -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O2 -Werror' \
+	$(CPP_CONFIGURE) -B build/cpp -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O2 $(CPP_STRICT)' \
 		-DONNXRUNTIME_LIBRARY="$(abspath $(CPP_ONNXRUNTIME))"
 	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-speak
 
+cpp-tests: CPP_STRICT := -Werror
 cpp-tests: cpp
 	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-probe talkport-bench
 

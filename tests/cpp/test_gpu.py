@@ -35,7 +35,8 @@ def test_the_executor_speaks_as_the_cpu_does(gpu_bundle, bundle, python_models, 
     )
     np.testing.assert_array_equal(answer["codes"], speech.codes.ravel())
     assert snr(speech.audio, answer["audio"]) > 60  # the two targets have different operators
-    assert answer["captures"] == 5  # a step, and the codec at 1, 2, 4 and 8 frames
+    # A step, and the codec at 4 and 16 frames, or with the self-check at 1, 2, 4 and 8.
+    assert answer["captures"] == (3 if sanitized else 5)
 
 
 @pytest.mark.parametrize(
