@@ -147,12 +147,13 @@ def test_a_full_server_refuses_and_recovers_when_waiting_requests_are_cancelled(
     with contextlib.ExitStack() as stack:
         for _ in range(count):
             stack.enter_context(Call(server, MODEL, **ENDLESS))
-        eventually(lambda: ended(server, "busy") and server.total(MODEL, "queued"))
+        eventually(lambda: ended(server, "busy") and server.total(MODEL, "queued_requests"))
         eventually(lambda: ROWS in server.metric(MODEL, "rows_held").values())
         # Triton itself drops a request that is cancelled before an instance has it.
         eventually(lambda: received() >= earlier + count)
     eventually(lambda: gone() == before + count)
-    eventually(lambda: server.total(MODEL, "rows_held") == server.total(MODEL, "queued") == 0)
+    eventually(lambda: server.total(MODEL, "queued_requests") == 0)
+    eventually(lambda: server.total(MODEL, "rows_held") == 0)
     assert_as_library(Call(server, MODEL, **SHORT).answer(), tts, **SHORT)
 
 

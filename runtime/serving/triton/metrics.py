@@ -24,7 +24,7 @@ class Metrics:
         requests = family("COUNTER", "requests_total", "Requests that have ended, by outcome.")
         self._requests = {name: requests.Metric({**labels, "outcome": name}) for name in _OUTCOMES}
         self._rows_held = family("GAUGE", "rows_held", "Rows of the batch in use.").Metric(labels)
-        self._queued = family("GAUGE", "queued", "Requests that wait for a row.").Metric(labels)
+        self._queued = family("GAUGE", "queued_requests", "Waiting for a row.").Metric(labels)
         self._underruns = family(
             "COUNTER", "underruns_total", "Chunks that came after a listener had run dry."
         ).Metric(labels)
