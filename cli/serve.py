@@ -1,8 +1,88 @@
 """The `talkport serve` command."""
 
+import ipaddress
+import logging
+import os
+from pathlib import Path
+
 import click
+import platformdirs
+
+from talkport.cli.console import say
+from talkport.cli.exporting import find_bundle
+from talkport.engines.errors import InputError, TalkportError
+from talkport.runtime.narrator import Narrator
+
+_KEY_VARIABLE = "TALKPORT_API_KEY"
+_COUNT = click.IntRange(min=1)
 
 
-@click.command(hidden=True)
-def serve() -> None:
-    raise click.UsageError("This command is not built yet.")
+@click.command()
+@click.argument("bundle")
+@click.option("--host", default="127.0.0.1", help="0.0.0.0 is every address of this machine.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 is any free one.")
+@click.option("--api-key", help=f"For clients to send. ${_KEY_VARIABLE} keeps it out of `ps`.")
+@click.option(
+    "--voices",
+    type=click.Path(file_okay=False, path_type=Path),
+    show_default="in the user's data folder",
+    help="The folder that keeps cloned voices.",
+)
+@click.option("--max-text", type=_COUNT, default=10_000, help="Characters in one speech.")
+@click.option("--max-upload", type=_COUNT, default=25, help="Megabytes, to register a voice.")
+@click.option("--max-queue", type=_COUNT, default=32, help="Requests that wait for a row.")
+@click.option("--max-requests", type=_COUNT, default=512, help="Requests of any kind open at once.")
+@click.option(
+    "--drain-timeout",
+    type=click.FloatRange(min=0),
+    default=25,
+    help="Seconds for open requests to finish after SIGTERM.",
+)
+@click.option("--threads", type=int, show_default="physical cores")
+@click.option("--device", type=click.IntRange(min=0), help="Which GPU, from 0.")
+def serve(
+    bundle: str,
+    host: str,
+    port: int,
+    api_key: str | None,
+    voices: Path | None,
+    max_text: int,
+    max_upload: int,
+    max_queue: int,
+    max_requests: int,
+    drain_timeout: float,
+    threads: int | None,
+    device: int | None,
+) -> None:
+    """Serve BUNDLE over HTTP, with OpenAI's speech API."""
+    try:
+        from talkport.runtime.serving.http.limits import Limits
+        from talkport.runtime.serving.http.server import Server, listen
+    except ModuleNotFoundError as error:
+        raise TalkportError(
+            f"Serving needs {error.name}. Install talkport with its [serve] extra."
+        ) from error
+    api_key = _checked_key(api_key)
+    voices = voices or platformdirs.user_data_path("talkport") / "voices"
+    limits = Limits(max_text, max_upload * 1_000_000, max_requests)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("talkport").setLevel(logging.INFO)
+    # The port comes first: a model may take minutes to load.
+    with (
+        listen(host, port) as listener,
+        Narrator(find_bundle(bundle, device), threads, device, max_queue=max_queue) as narrator,
+    ):
+        if not (api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
+            say(f"Warning: Anyone who can reach {host} can use this server. Set {_KEY_VARIABLE}.")
+        server = Server(narrator, voices, limits, api_key, drain_timeout)
+        server.run([listener])
+    if server.requests_cut:
+        raise TalkportError(f"Open requests were cut off ({server.requests_cut}).")
+
+
+def _checked_key(option: str | None) -> str | None:
+    """An empty one is most likely a secret that went missing, so it must not mean no key."""
+    key = os.environ.get(_KEY_VARIABLE) if option is None else option
+    if key is not None and not key.strip():
+        raise InputError(f"The API key is empty. Give one, or unset {_KEY_VARIABLE}.")
+    return key and key.strip()

@@ -1,6 +1,7 @@
 """Reads a reference clip: any usual format, rate, depth and channel count, to mono at one rate."""
 
 import io
+import math
 import numbers
 import os
 import re
@@ -53,27 +54,44 @@ def _check_length(name: str, samples: int, rate: int, longest: float) -> None:
 
 
 def _read_file(path: Path, longest: float) -> tuple[Array, int]:
-    import soundfile
-
     try:
         with path.open("rb") as file:  # it may be a pipe, and its name may mislead
-            data = io.BytesIO(file.read(_LARGEST_BYTES))
-        with soundfile.SoundFile(data) as sound:
-            known = sound.frames < _UNKNOWN_LENGTH
-            if known:
-                _check_length(str(path), sound.frames, sound.samplerate, longest)
-            if not known or _was_cut_off(sound.extra_info):
-                raise _incomplete(path)
-            audio = sound.read(dtype="float32", always_2d=True)
-            # Without a header that gives its length, an MP3 is read only as far as an estimate.
-            unread = sound.format == "MP3" and data.tell() < 0.9 * len(data.getbuffer())
-            if unread or len(audio) < 0.9 * sound.frames:
-                raise _incomplete(path)
-            return audio, sound.samplerate
+            data = file.read(_LARGEST_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return decode_clip(data, str(path), longest)
+
+
+def decode_clip(
+    data: bytes, name: str, longest: float, max_values: float = math.inf
+) -> tuple[Array, int]:
+    """float32 [samples, channels] and their rate, from a file's bytes.
+
+    A small file may unpack to gigabytes, so a stranger's needs `max_values`, over all channels.
+    """
+    import soundfile
+
+    file = io.BytesIO(data)
+    try:
+        with soundfile.SoundFile(file) as sound:
+            known = sound.frames < _UNKNOWN_LENGTH
+            if known:
+                _check_length(name, sound.frames, sound.samplerate, longest)
+            if not known or _was_cut_off(sound.extra_info):
+                raise _incomplete(name)
+            if sound.frames * sound.channels > max_values:
+                raise InputError(
+                    f"{name} has {sound.channels} channels at {sound.samplerate} Hz, which is too "
+                    "much to unpack. Convert it to mono at 48 kHz or less."
+                )
+            audio = sound.read(dtype="float32", always_2d=True)
+            # Without a header that gives its length, an MP3 is read only as far as an estimate.
+            unread = sound.format == "MP3" and file.tell() < 0.9 * len(data)
+            if unread or len(audio) < 0.9 * sound.frames:
+                raise _incomplete(name)
+            return audio, sound.samplerate
     except soundfile.SoundFileError as error:
-        raise InputError(f"{path} is damaged, or is not WAV, FLAC, MP3 or Ogg audio.") from error
+        raise InputError(f"{name} is damaged, or is not WAV, FLAC, MP3 or Ogg audio.") from error
 
 
 def _was_cut_off(log: str) -> bool:
@@ -84,9 +102,9 @@ def _was_cut_off(log: str) -> bool:
     return "lacks an end-of-stream" in log and "Junk after the last page" in log
 
 
-def _incomplete(path: Path) -> InputError:
+def _incomplete(name: str) -> InputError:
     return InputError(
-        f"{path} is cut off, or does not give its true length. Copy it again, or convert it to WAV."
+        f"{name} is cut off, or does not give its true length. Copy it again, or convert it to WAV."
     )
 
 

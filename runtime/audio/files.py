@@ -25,6 +25,14 @@ _ENCODED: dict[str, tuple[str, str, tuple[int, ...]]] = {
     ".opus": _OPUS,
     ".ogg": _OPUS,
 }
+# A pipe's header is never filled in. Decoders then judge an MP3's length by its first frame, which
+# is right only at a constant rate. FLAC's low levels have short blocks, which leave sooner.
+_PIPE_SETTINGS: dict[str, dict[str, Any]] = {
+    ".mp3": {"bitrate_mode": "CONSTANT", "compression_level": 0.5},
+    ".flac": {"compression_level": 0.25},
+}
+_SET_OGG_PAGE_LATENCY_MS = 0x1302  # sndfile.h's; by default a page waits for a second of audio
+_PIPE_PAGE_MS = 50
 SUFFIXES = ".wav", *_ENCODED, ".pcm", ".raw"
 
 
@@ -67,9 +75,7 @@ def audio_writer(
     """Without a `sample_rate`: the model's, or the next above it that the format takes."""
     rates = _rates(suffix) or (model_rate,)
     rate = sample_rate or min((r for r in rates if r >= model_rate), default=rates[-1])
-    opened = (
-        _encoded(file, suffix, rate) if suffix in _ENCODED else _plain(file, suffix, rate, pipe)
-    )
+    opened = (_encoded if suffix in _ENCODED else _plain)(file, suffix, rate, pipe)
     with opened as write, resampled(write, model_rate, rate) as write_resampled:
         yield write_resampled
 
@@ -125,11 +131,11 @@ def _wav_header(rate: int, size: int) -> bytes:
 
 
 @contextlib.contextmanager
-def _encoded(file: BinaryIO, suffix: str, rate: int) -> Iterator[Write]:
+def _encoded(file: BinaryIO, suffix: str, rate: int, pipe: bool) -> Iterator[Write]:
     import soundfile
 
     kind, subtype, _ = _ENCODED[suffix]
-    guarded = _Guarded(file)
+    guarded, settings = _Guarded(file), _PIPE_SETTINGS.get(suffix, {}) if pipe else {}
 
     def write(audio: Array) -> None:
         for start in range(0, len(audio), _BLOCK):
@@ -137,7 +143,10 @@ def _encoded(file: BinaryIO, suffix: str, rate: int) -> Iterator[Write]:
             guarded.check()
 
     try:
-        with soundfile.SoundFile(guarded, "w", rate, 1, subtype, format=kind) as sound:
+        with soundfile.SoundFile(guarded, "w", rate, 1, subtype, format=kind, **settings) as sound:
+            if pipe and kind == "OGG":  # soundfile has no name for this command
+                latency = soundfile._ffi.new("double*", _PIPE_PAGE_MS)
+                soundfile._snd.sf_command(sound._file, _SET_OGG_PAGE_LATENCY_MS, latency, 8)
             yield write
             if not sound.frames:  # or there would be no header
                 write(np.zeros(1))

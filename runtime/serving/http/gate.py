@@ -1,0 +1,56 @@
+"""Decides which requests get in, and counts those that are inside."""
+
+import hmac
+import os
+
+from starlette.requests import HTTPConnection
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from talkport.runtime.serving.http.errors import ApiError
+
+
+class Gate:
+    def __init__(self, api_key: str | None, max_requests: int) -> None:
+        self._key, self._max_requests = api_key and os.fsencode(api_key), max_requests
+        self.open_requests = 0
+        self.draining = False
+
+    def guard(self, app: ASGIApp) -> ASGIApp:
+        async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+            try:
+                counted = self._admit(HTTPConnection(scope))
+            except ApiError as error:
+                return await error.response()(scope, receive, send)
+            self.open_requests += counted
+            try:
+                return await app(scope, receive, send)
+            finally:
+                self.open_requests -= counted
+
+        return guarded
+
+    def _admit(self, request: HTTPConnection) -> bool:
+        """Whether it is work, as opposed to watching."""
+        path = request.scope["path"]
+        if path not in ("/health", "/ready"):
+            self._check_caller(request)
+        if self.draining and path not in ("/health", "/metrics"):
+            raise ApiError(503, "shutting_down", "The server is shutting down.")
+        if path in ("/health", "/ready", "/metrics"):
+            return False
+        if self.open_requests >= self._max_requests:
+            message = f"The server is full, with {self._max_requests} requests open. Try again."
+            raise ApiError(429, "server_busy", message)
+        return True
+
+    def _check_caller(self, request: HTTPConnection) -> None:
+        headers = request.headers
+        if self._key:
+            scheme, _, key = headers.get("authorization", "").encode("latin-1").partition(b" ")
+            if not (hmac.compare_digest(key.strip(), self._key) and scheme.lower() == b"bearer"):
+                message = "The API key is missing or wrong. Send `Authorization: Bearer KEY`."
+                raise ApiError(401, "invalid_api_key", message)
+        # A browser lets any page post a form to loopback, or open a WebSocket there.
+        elif "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host"):
+            message = "A server without an API key takes no requests from other sites' pages."
+            raise ApiError(403, "foreign_origin", message)

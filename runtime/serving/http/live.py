@@ -1,0 +1,76 @@
+"""The WebSocket that speaks text while it still arrives. A connection carries one speech."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from fastapi import WebSocket, WebSocketDisconnect, status
+
+from talkport.runtime.async_stream import blocking
+from talkport.runtime.narrator import TEXT_TIMEOUT
+from talkport.runtime.serving.http.errors import ApiError
+from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
+from talkport.runtime.serving.http.limits import Limits
+from talkport.runtime.serving.http.speaking import Speaker, until_first_ends
+
+_CLOSE_CODES = {429: status.WS_1013_TRY_AGAIN_LATER, 500: status.WS_1011_INTERNAL_ERROR}
+
+
+class LiveSession:
+    def __init__(self, socket: WebSocket, speaker: Speaker, limits: Limits) -> None:
+        self._socket, self._speaker, self._limits = socket, speaker, limits
+        self._fragments: asyncio.Queue[str | None] = asyncio.Queue()
+
+    async def run(self) -> None:
+        with contextlib.suppress(WebSocketDisconnect):
+            await self._socket.accept()
+            try:
+                await until_first_ends(self._speak(await self._start()), self._listen())
+            except ApiError as error:
+                await self._socket.send_json(error.event())
+                code = _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
+                await self._socket.close(code)
+            else:
+                await self._socket.close()
+            finally:
+                self._fragments.put_nowait(None)  # frees the thread that waits for them
+
+    async def _start(self) -> LiveStart:
+        try:
+            async with asyncio.timeout(TEXT_TIMEOUT):
+                return parse_json(LiveStart, await self._receive())
+        except TimeoutError:
+            message = f"No speech.start came within {TEXT_TIMEOUT:.0f} s."
+            raise ApiError(408, "invalid_request", message) from None
+
+    async def _speak(self, fields: LiveStart) -> None:
+        done = await self._speaker.speak(blocking(self._text()), fields, self._audio, whole=False)
+        await self._socket.send_json(done)
+
+    async def _audio(self, data: bytes) -> None:
+        with contextlib.suppress(WebSocketDisconnect):  # `_listen` hears of it too, and cancels
+            await self._socket.send_bytes(data)
+
+    async def _text(self) -> AsyncIterator[str]:
+        while (fragment := await self._fragments.get()) is not None:
+            yield fragment
+
+    async def _listen(self) -> None:
+        """Ends only by raising."""
+        characters, ended = 0, False
+        while not ended:
+            message = parse_json(LiveText, await self._receive())
+            self._limits.check_text(characters := characters + len(message.text), "text")
+            if message.text:
+                self._fragments.put_nowait(message.text)
+            ended = message.type == "speech.text.done"
+        self._fragments.put_nowait(None)
+        await self._receive()
+        advice = "A message came after speech.text.done. Open a new connection for each speech."
+        raise ApiError(400, "invalid_request", advice)
+
+    async def _receive(self) -> str | bytes:
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        return message.get("text") or message.get("bytes") or ""

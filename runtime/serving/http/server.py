@@ -1,0 +1,94 @@
+"""Listens, serves, and drains when told to stop."""
+
+import asyncio
+import logging
+import socket
+import time
+from pathlib import Path
+from types import FrameType
+
+import python_multipart  # noqa: F401  # this and the next are otherwise missed only when needed
+import uvicorn
+import websockets  # noqa: F401
+
+from talkport.engines.errors import TalkportError
+from talkport.runtime.narrator import Narrator
+from talkport.runtime.serving.http.app import make_app
+from talkport.runtime.serving.http.errors import log
+from talkport.runtime.serving.http.gate import Gate
+from talkport.runtime.serving.http.limits import Limits
+from talkport.runtime.serving.http.metrics import Metrics
+from talkport.runtime.serving.http.speaking import Speaker
+from talkport.runtime.serving.http.voices import Voices
+
+_POLL_SECONDS = 0.05
+_BROKEN_OFF = "ASGI callable returned without completing response."  # we do so, and log the cause
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        places = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(places, key=lambda place: place[0])  # IPv4 if it has both
+        listener = socket.create_server(address, family=family)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise TalkportError(
+            f"Cannot listen on {host!r}, port {port}: {reason}. Choose another --host or --port."
+        ) from error
+    # asyncio does this only for sockets of its own. Without it, a small chunk can wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    """Drains by itself: uvicorn would drop WebSockets and stop answering probes at once."""
+
+    def __init__(
+        self,
+        narrator: Narrator,
+        voices: Path,
+        limits: Limits,
+        api_key: str | None,
+        drain_seconds: float,
+    ) -> None:
+        self._gate = gate = Gate(api_key, limits.requests)
+        metrics = Metrics(narrator, lambda: gate.open_requests)
+        app = make_app(Speaker(narrator, Voices(narrator, voices), metrics), limits)
+        config = uvicorn.Config(
+            gate.guard(app),
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            ws_max_size=limits.json,
+            ws_per_message_deflate=False,
+        )
+        super().__init__(config)
+        logging.getLogger("uvicorn.error").addFilter(lambda record: record.msg != _BROKEN_OFF)
+        self._drain_seconds, self._deadline = drain_seconds, 0.0
+        self.requests_cut = 0
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            host, port, *_ = listener.getsockname()
+            log.info("Serving on http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """A second signal ends the waiting."""
+        self._deadline = time.monotonic() + (0 if self.should_exit else self._drain_seconds)
+        self.should_exit = self._gate.draining = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log.info("Stopping, once %d open requests have finished.", self._gate.open_requests)
+        cutting = asyncio.create_task(self._cut_at_deadline())
+        while self._gate.open_requests:
+            await asyncio.sleep(_POLL_SECONDS)
+        await super().shutdown(sockets)  # waits for what has been written to leave
+        cutting.cancel()
+
+    async def _cut_at_deadline(self) -> None:
+        while time.monotonic() < self._deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+        self.requests_cut = self._gate.open_requests
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()

@@ -1,0 +1,121 @@
+"""From a request's fields to encoded audio, for HTTP and the WebSocket alike."""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from talkport.engines.errors import redirected_warnings, refusing_ignored_options
+from talkport.runtime.async_stream import AsyncStream
+from talkport.runtime.audio.encoder import AudioEncoder
+from talkport.runtime.audio.files import check_sample_rate
+from talkport.runtime.narrator import Narrator
+from talkport.runtime.playhead import Playhead
+from talkport.runtime.serving.http.errors import ApiError, api_error, log
+from talkport.runtime.serving.http.fields import SpeechFields
+from talkport.runtime.serving.http.metrics import Metrics
+from talkport.runtime.serving.http.voices import Voices
+from talkport.runtime.stream import Stream
+
+_PCM_RATE = 24000  # bare samples do not say their rate, and OpenAI's clients assume this one
+
+Deliver = Callable[[bytes], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Speaker:
+    narrator: Narrator
+    voices: Voices
+    metrics: Metrics
+
+    async def speak(
+        self, text: str | Iterable[str], fields: SpeechFields, deliver: Deliver, *, whole: bool
+    ) -> dict[str, Any]:
+        """Deliver the audio, and return the event that ends it. Cancelling this stops the speech.
+
+        Nothing is delivered before the request has been checked and has got a row. Speech that
+        fails or is cut raises `ApiError`, and its audio is left without the format's ending.
+        """
+        outcome = "cancelled"
+        try:
+            done = await self._speak(text, fields, deliver, whole)
+            outcome = done["finish_reason"]
+            return done
+        except Exception as error:
+            refusal = api_error(error)
+            outcome = refusal.code
+            raise refusal from None
+        finally:
+            self.metrics.speeches.labels(outcome).inc()
+
+    async def _speak(
+        self, text: str | Iterable[str], fields: SpeechFields, deliver: Deliver, whole: bool
+    ) -> dict[str, Any]:
+        playhead, route = Playhead(), "speech" if isinstance(text, str) else "live"
+        seed, seconds, cuts = None, 0.0, list[str]()
+
+        def start() -> Stream:
+            nonlocal seed
+            options = fields.narrate_options() | self.voices.narrate_options(fields.voice)
+            with refusing_ignored_options(), redirected_warnings(_warn_once):
+                narration = self.narrator.narrate(text, **options)
+            seed = narration.seed
+            return Stream(narration.play)
+
+        encoder = await asyncio.to_thread(self._encoder, fields, whole)
+        try:
+            # Once it is speaking, the library warns only of words left unsaid, which may happen
+            # even if the finish reason is "stop".
+            with redirected_warnings(cuts.append):
+                async with AsyncStream(start) as stream:
+                    async for chunk in stream:
+                        if len(chunk.audio):
+                            data = await asyncio.to_thread(encoder.encode, chunk.audio)
+                            seconds += len(chunk.audio) / chunk.sample_rate
+                            self._measure(playhead, route, len(chunk.audio) / chunk.sample_rate)
+                            if data:
+                                await deliver(data)
+                    reason = stream.finish_reason
+            if cuts or reason not in ("stop", "max_frames"):
+                raise ApiError(500, "speech_cut", cuts[0] if cuts else "The speech was cut.")
+            if data := await asyncio.to_thread(encoder.finish):
+                await deliver(data)
+        finally:
+            asyncio.get_running_loop().run_in_executor(None, encoder.finish)
+        done = {"type": "speech.audio.done", "finish_reason": reason}
+        return done | {"seed": seed, "seconds": seconds}
+
+    def _encoder(self, fields: SpeechFields, whole: bool) -> AudioEncoder:
+        suffix, rate = f".{fields.response_format}", fields.sample_rate
+        check_sample_rate(suffix, rate)
+        if fields.response_format == "pcm":
+            rate = rate or _PCM_RATE
+        return AudioEncoder(suffix, self.narrator.manifest.audio.sample_rate, rate, whole=whole)
+
+    def _measure(self, playhead: Playhead, route: str, seconds: float) -> None:
+        first, underruns = playhead.first_audio is None, playhead.underruns
+        playhead.deliver(seconds)
+        if first and playhead.first_audio is not None:
+            self.metrics.first_audio.labels(route).observe(playhead.first_audio)
+        self.metrics.underruns.labels(route).inc(playhead.underruns - underruns)
+        self.metrics.audio.inc(seconds)
+
+
+async def until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Run them together. The first to end, or to raise, cancels the others."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        results = await asyncio.gather(*tasks, return_exceptions=True)
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+
+
+@functools.lru_cache(maxsize=32)
+def _warn_once(message: str) -> None:
+    log.warning("Warning: %s", message)

@@ -1,0 +1,86 @@
+"""The response to `POST /v1/audio/speech`: audio as it is made, events, or a whole file."""
+
+import base64
+import json
+from typing import Any
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from talkport.runtime.serving.http.errors import ApiError, log
+from talkport.runtime.serving.http.fields import SpeechRequest
+from talkport.runtime.serving.http.speaking import Speaker, until_first_ends
+
+_MEDIA_TYPES = {
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "flac": "audio/flac",
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+}
+
+
+class SpeechResponse(Response):
+    """The status line waits for the first audio, so that any earlier failure gets its own."""
+
+    def __init__(self, speaker: Speaker, fields: SpeechRequest, http_version: str) -> None:
+        super().__init__()
+        self._speaker, self._fields = speaker, fields
+        self._events, self._whole = fields.stream_format == "sse", _is_whole(fields, http_version)
+        self._started = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def hang_up() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                pass
+
+        self._send = send
+        await until_first_ends(self._respond(), hang_up())
+
+    async def _respond(self) -> None:
+        fields = self._fields
+        try:
+            last = await self._speaker.speak(fields.input, fields, self._audio, whole=self._whole)
+        except ApiError as error:
+            if not self._started:
+                raise
+            if not self._events:
+                # Without its last chunk the connection is dropped, which clients take as an error.
+                log.warning("Warning: A response was broken off. %s", error)
+                return
+            last = error.event()
+        await self._write(_event(last) if self._events else b"", more=False)
+
+    async def _audio(self, data: bytes) -> None:
+        if self._events:
+            data = _event({"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()})
+        await self._write(data, more=True)
+
+    async def _write(self, data: bytes, *, more: bool) -> None:
+        if not self._started:
+            self._started = True
+            kind = (
+                "text/event-stream" if self._events else _MEDIA_TYPES[self._fields.response_format]
+            )
+            headers = [(b"content-type", kind.encode()), (b"x-accel-buffering", b"no")]  # for nginx
+            if self._whole:
+                headers.append((b"content-length", b"%d" % len(data)))
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": data, "more_body": more})
+
+
+def _is_whole(fields: SpeechRequest, http_version: str) -> bool:
+    if fields.stream_format == "sse":
+        if fields.stream is False:
+            raise ApiError(400, "invalid_value", "Events are always streamed.", "stream")
+        return False
+    if http_version == "1.0":  # it has no chunks, so a broken stream would look like a finished one
+        return True
+    if fields.stream is not None:
+        return not fields.stream
+    # A streamed FLAC cannot give its length, without which libsndfile does not read it.
+    return fields.response_format == "flac" and fields.stream_format is None
+
+
+def _event(fields: dict[str, Any]) -> bytes:
+    return f"data: {json.dumps(fields)}\n\n".encode()

@@ -1,0 +1,145 @@
+"""The voices that a request can name: the model's own, and cloned ones kept in a folder.
+
+A cloned voice is `ID.voice`, and `ID.json`, which is written last and removed first. ID is a digest
+of the name, so no name reaches a path. The folder is read at each use, so servers can share one.
+All of this blocks.
+"""
+
+import hashlib
+import re
+import time
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock
+
+from talkport.engines.errors import InputError, TalkportError
+from talkport.engines.files import atomic_file
+from talkport.runtime.audio.clips import decode_clip
+from talkport.runtime.narrator import Narrator
+from talkport.runtime.serving.http.errors import ApiError, log
+from talkport.runtime.voice import Voice, unpack_voice
+
+DEFAULT = "default"
+# These mean the default voice too, until one is registered under the name.
+_OPENAI_VOICES = {"alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova"}
+_OPENAI_VOICES |= {"onyx", "sage", "shimmer", "verse"}
+_ID = re.compile(r"voice_[0-9a-f]{24}")
+_LONGEST_NAME = 100
+_MOST_VOICES = 1000
+_MOST_CLIP_VALUES = 1 << 25  # a minute of eight channels at 48 kHz fits
+
+
+class _Record(msgspec.Struct):
+    name: str
+    created_at: int
+    consent: str
+
+
+class Voices:
+    def __init__(self, narrator: Narrator, folder: Path) -> None:
+        """Each model's voices have a subfolder, since they fit no other."""
+        self._narrator, self._manifest = narrator, narrator.manifest
+        self._folder = folder / self._manifest.fingerprint[:16]
+        self._speakers = {_key(name): name for name in self._manifest.voices.speakers}
+
+    def describe(self) -> list[dict[str, Any]]:
+        own = [_described(name, name, "built_in") for name in (DEFAULT, *self._speakers.values())]
+        cloned = []
+        for path in self._records():
+            try:
+                record = msgspec.json.decode(path.read_bytes(), type=_Record)
+            except (OSError, msgspec.DecodeError, UnicodeError) as error:
+                log.warning("Warning: %s is left out of the list of voices: %s", path, error)
+            else:
+                cloned.append(_described(path.stem, record.name, "audio_sample", record.created_at))
+        return own + sorted(cloned, key=lambda voice: voice["name"])
+
+    def narrate_options(self, name: str | None) -> dict[str, Any]:
+        """What chooses the voice with this name or id."""
+        if name is None or _key(name) == DEFAULT:
+            return {}
+        if speaker := self._speakers.get(_key(name)):
+            return {"speaker": speaker}
+        if (record := self._record(name)).exists():
+            return {"voice": self._load(record.with_suffix(".voice"))}
+        if _key(name) in _OPENAI_VOICES:
+            return {}
+        choices = ", ".join(voice["name"] for voice in self.describe()[:20])
+        message = (
+            f"Unknown voice {name[:_LONGEST_NAME]!r}. Choose from: {choices}. "
+            "GET /v1/audio/voices lists them all."
+        )
+        raise ApiError(400, "voice_not_found", message, "voice")
+
+    def register(self, name: str, clip: bytes, text: str | None, consent: str) -> dict[str, Any]:
+        if not (cloning := self._manifest.cloning):
+            message = "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
+            raise ApiError(400, "invalid_value", message, "audio_sample")
+        if not (cloning.has_speaker_vector or (text and text.strip())):
+            message = "This model needs what the clip says, in the field ref_text."
+            raise ApiError(400, "missing_parameter", message, "ref_text")
+        self._check_name(name := name.strip())
+        longest = cloning.max_samples / cloning.sample_rate
+        samples = decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES)
+        voice = self._narrator.clone(samples, text, False)
+        self._narrator.narrate("Hello.", voice=voice)  # raises if the clip leaves no room to speak
+        record, path = _Record(name, int(time.time()), consent), self._record(name)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with self._lock():
+            self._check_name(name)  # another request may have taken it meanwhile
+            voice.save(path.with_suffix(".voice"))
+            with atomic_file(path) as file:
+                file.write(msgspec.json.encode(record))
+        return _described(path.stem, name, "audio_sample", record.created_at)
+
+    def delete(self, name: str) -> dict[str, Any]:
+        if not (path := self._record(name)).exists():
+            message = f"No cloned voice has the id or name {name[:_LONGEST_NAME]!r}."
+            raise ApiError(404, "voice_not_found", message)
+        with self._lock():
+            path.unlink(missing_ok=True)
+            path.with_suffix(".voice").unlink(missing_ok=True)
+        return {"id": path.stem, "object": "audio.voice.deleted", "deleted": True}
+
+    def _check_name(self, name: str) -> None:
+        key = _key(name)
+        unprintable = any(unicodedata.category(character) in ("Cc", "Cs") for character in name)
+        if not 0 < len(name) <= _LONGEST_NAME or unprintable or _ID.fullmatch(key):
+            message = f"A name must be 1 to {_LONGEST_NAME} printable characters, and not an id."
+            raise ApiError(400, "invalid_value", message, "name")
+        if key == DEFAULT or key in self._speakers or self._record(name).exists():
+            message = f"There is already a voice {name!r}. Choose another name, or delete it first."
+            raise ApiError(409, "voice_exists", message, "name")
+        if len(self._records()) >= _MOST_VOICES:
+            message = f"This server keeps at most {_MOST_VOICES:,} voices. Delete one first."
+            raise ApiError(400, "too_many_voices", message)
+
+    def _load(self, path: Path) -> Voice:
+        model = self._manifest.source.name, self._manifest.fingerprint
+        try:
+            return Voice(unpack_voice(path, *model), *model)
+        except InputError as error:  # not the client's fault, nor its business where the file is
+            raise TalkportError(str(error)) from error
+
+    def _record(self, name: str) -> Path:
+        key = _key(name)
+        digest = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+        return self._folder / f"{key if _ID.fullmatch(key) else f'voice_{digest[:24]}'}.json"
+
+    def _records(self) -> list[Path]:
+        return list(self._folder.glob("voice_*.json"))
+
+    def _lock(self) -> FileLock:
+        return FileLock(self._folder / ".lock")
+
+
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def _described(voice_id: str, name: str, kind: str, created_at: int = 0) -> dict[str, Any]:
+    fields = {"id": voice_id, "object": "audio.voice", "name": name}
+    return fields | {"type": kind, "created_at": created_at}
