@@ -99,7 +99,8 @@ def test_every_option_reaches_the_model(server, tts):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_as_editors_save_it_works(server, tts, encoding):
-    body = json.dumps(BODY | {"input": "Grüße, 世界。", "speed": None}, ensure_ascii=False)
+    fields = {"input": "Grüße, 世界。", "speed": None, "top_k": 5.0}
+    body = json.dumps(BODY | fields, ensure_ascii=False)
     reply = server.http.post(SPEECH, content=body.encode(encoding))
     assert_same_audio(samples(reply.content), library(tts, "Grüße, 世界。"))
 

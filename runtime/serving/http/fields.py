@@ -48,6 +48,12 @@ class SpeechFields(_Fields):
     def _voice_id(cls, voice: object) -> object:
         return voice["id"] if isinstance(voice, dict) and list(voice) == ["id"] else voice
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_number(cls, value: object) -> object:
+        """JSON has one kind of number, so 50.0 is a fair way to write 50."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
     @field_validator("speed")
     @classmethod
     def _usual_speed(cls, speed: float) -> float:
