@@ -75,13 +75,13 @@ test-trained: $(INSTALLED) $(OTHERS_INSTALLED)
 test-published: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED)
 	$(BIN)/pytest -m published
 
-# On CHECKPOINT=FOLDER, or on full-size random weights.
+# On CHECKPOINT=FOLDER, or on full-size random weights. PEERS takes options that name other engines.
 benchmark: $(INSTALLED) $(QWEN_INSTALLED)
 ifndef CHECKPOINT
 	$(BIN)/python -m tests.checkpoints qwen3-tts-0.6b build/benchmark/checkpoint
 endif
-	$(BIN)/python -m benchmarks.versus_upstream "$(or $(CHECKPOINT),build/benchmark/checkpoint)" \
-		--upstream-python $(QWEN)/python
+	$(BIN)/python -m benchmarks.versus_peers "$(or $(CHECKPOINT),build/benchmark/checkpoint)" \
+		--upstream-python $(QWEN)/python $(PEERS)
 
 benchmark-families: $(INSTALLED)
 	$(BIN)/python -m benchmarks.families

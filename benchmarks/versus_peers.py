@@ -1,0 +1,142 @@
+"""Time talkport and other Qwen3-TTS engines in turn, on one CustomVoice checkpoint.
+
+Each run is a fresh process that writes 16-bit audio to a pipe, and is timed from outside.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.floor import bytes_per_frame, matrix_speed, read_bandwidth
+from talkport.runtime.bench import TEXT
+
+TALKPORT = Path(sys.executable).with_name("talkport")
+FRAME_BYTES, FRAME_SECONDS = 2 * 1920, 0.08
+CODEC_OPERATIONS = 5e9  # in a frame, by direct convolution
+
+
+@dataclass(frozen=True)
+class Engine:
+    line: list[Any]
+    loaded: bytes = b"Model loaded"  # what it logs when it starts on the text
+
+
+@dataclass(frozen=True)
+class Run:
+    rtf: float
+    first_audio: float  # seconds from the model being loaded
+    start_to_audio: float
+    memory: float  # peak resident bytes
+
+
+def run(engine: Engine, frames: int) -> Run:
+    log: list[tuple[float, bytes]] = []
+    arrivals, received = [], 0
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, engine.line)), **pipes)
+    reader = threading.Thread(
+        target=lambda: log.extend((time.perf_counter(), line) for line in process.stderr)
+    )
+    reader.start()
+    process.stdin.write(TEXT.encode())
+    process.stdin.close()
+    while data := process.stdout.read1():
+        received += len(data)
+        if received > FRAME_BYTES // 2:  # past any header
+            arrivals.append(time.perf_counter())
+    _, status, usage = os.wait4(process.pid, 0)
+    reader.join()
+    if status or round(received / FRAME_BYTES) != frames:
+        messages = b"".join(line for _, line in log[-20:]).decode(errors="replace")
+        sys.exit(f"{messages}{engine.line[0]} made {received // FRAME_BYTES} of {frames} frames.")
+    loaded = next(when for when, line in log if engine.loaded in line)
+    rtf = (arrivals[-1] - loaded) / (frames * FRAME_SECONDS)
+    return Run(rtf, arrivals[0] - loaded, arrivals[0] - start, usage.ru_maxrss * 1024)
+
+
+def engines(given: argparse.Namespace, bundle: Path) -> dict[str, Engine]:
+    frames, threads = given.frames, given.threads
+    ours = [sys.executable, "-m", "benchmarks.speak_talkport", bundle, TEXT, frames, threads]
+    found = {"talkport": Engine([*ours, "whole"])}
+    if given.streamed:
+        found["talkport, streamed layout"] = Engine([*ours, "streamed"])
+    if given.c:
+        line = [given.c, "-d", given.checkpoint, "--text", TEXT, "-s", "ryan", "-l", "English"]
+        line += ["--int8", "--stdout", "--seed", 1, "-m", frames, "-j", threads]
+        found["qwen3-tts (C), int8"] = Engine(line + given.c_options.split())
+    if given.cpp:
+        binary, talker, codec = given.cpp
+        line = [binary, "--model", talker, "--codec", codec, "--speaker", "ryan", "-o", "-"]
+        line += ["--lang", "english", "--seed", 1, "--max-new", frames]
+        found["qwentts.cpp, Q8_0"] = Engine(line, b"[WAV-Stream]")
+    if given.upstream_python:
+        line = [given.upstream_python, "-m", "benchmarks.speak_upstream", given.checkpoint]
+        found["qwen-tts"] = Engine([*line, TEXT, frames, threads, *given.upstream_types])
+    return found
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("checkpoint", type=Path)
+    add("--bundle", type=Path, help="the checkpoint's, if it is already exported")
+    add("--streamed", action="store_true", help="also time talkport's streamed layout")
+    add("--c", type=Path, metavar="BINARY", help="gabriele-mastrapasqua/qwen3-tts")
+    add("--c-options", default="", help="more options for it")
+    add("--cpp", nargs=3, metavar=("BINARY", "TALKER", "CODEC"), help="qwentts.cpp and its GGUFs")
+    add("--upstream-python", type=Path, help="a Python that has qwen-tts")
+    # Without bf16 instructions, torch's bf16 convolutions are so slow that they would flatter us.
+    add("--upstream-types", nargs=2, metavar=("MODEL", "CODEC"), default=["bfloat16", "float32"])
+    add("--frames", type=int, default=100)
+    add("--threads", type=int, default=2, help="qwentts.cpp fixes its own when it is built")
+    add("--rounds", type=int, default=5)
+    return parser.parse_args()
+
+
+def main() -> None:
+    given = parse()
+    with tempfile.TemporaryDirectory() as folder:
+        bundle = given.bundle or Path(folder, "bundle")
+        if not given.bundle:
+            subprocess.run([TALKPORT, "export", given.checkpoint, "-o", bundle], check=True)
+        chosen, machine = engines(given, bundle), []
+        results: dict[str, list[Run]] = {name: [] for name in chosen}
+        for _ in range(given.rounds):
+            for name, engine in chosen.items():
+                results[name].append(run(engine, given.frames))
+                print(name, results[name][-1], flush=True)
+            with ProcessPoolExecutor(1) as pool:  # its memory would count as our children's
+                speeds = pool.submit(read_bandwidth, given.threads), pool.submit(matrix_speed)
+                machine.append([speed.result() for speed in speeds])
+        weights = bytes_per_frame(bundle)
+    print("\n| Engine | RTF (range) | First audio | Start to first audio | Peak memory |")
+    print("|---|---|---|---|---|")
+    for name, runs in results.items():
+        rtf, first, cold, memory = map(statistics.median, zip(*map(astuple, runs), strict=True))
+        spread = f"{min(r.rtf for r in runs):.2f} to {max(r.rtf for r in runs):.2f}"
+        cells = f"{rtf:.2f} ({spread})", f"{first:.2f} s", f"{cold:.1f} s", f"{memory / 1e9:.2f} GB"
+        print("|", " | ".join([name, *cells]), "|")
+    bandwidth, operations = map(statistics.median, zip(*machine, strict=True))
+    reading, multiplying = weights / bandwidth, CODEC_OPERATIONS / operations
+    floor = (reading + multiplying) / FRAME_SECONDS
+    ours = statistics.median(run.rtf for run in results["talkport"])
+    print(
+        f"\nFloor: {weights / 1e9:.2f} GB at {bandwidth / 1e9:.1f} GB/s is "
+        f"{1000 * reading:.0f} ms, and the codec at {operations / 1e9:.0f} GFLOP/s is "
+        f"{1000 * multiplying:.0f} ms: an RTF of {floor:.2f}. "
+        f"talkport takes {ours / floor:.2f} times that."
+    )
+
+
+if __name__ == "__main__":
+    main()
