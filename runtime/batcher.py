@@ -15,7 +15,9 @@ from talkport.runtime.codec import CodecRows
 from talkport.runtime.frames import FrameLoop, not_finite
 from talkport.runtime.task import LARGEST_CHUNK, Message, Starved, Task
 
-_COSTLY_PREFILL = 32  # tokens in a round, where each one adds to the time that live streams wait
+# For an engine on which every token and row adds to a call's time.
+_COSTLY_PREFILL = 32  # tokens in a round
+_COSTLY_FRAMES = 16  # in a codec call; more would only overflow the processor's caches
 
 
 class Batcher:
@@ -142,10 +144,8 @@ class Batcher:
         if not self._pads_freely:  # then only neighbours that need no padding
             alike = {row for row in due if self.rows[row].pending == frames}
             low = high = urgent
-            while low - 1 in alike:
-                low -= 1
-            while high + 1 in alike:
-                high += 1
+            while (high - low + 2) * frames <= _COSTLY_FRAMES and {low - 1, high + 1} & alike:
+                low, high = (low - 1, high) if low - 1 in alike else (low, high + 1)
             return list(range(low, high + 1))
         if frames < LARGEST_CHUNK:
             return due
