@@ -8,6 +8,7 @@ import math
 import mmap
 import time
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ import numpy as np
 from talkport.engines.bundle import Bundle
 from talkport.engines.engine import Array
 from talkport.engines.errors import EngineError, first_line
-from talkport.engines.manifest import Role, TensorSpec
+from talkport.engines.manifest import GraphSpec, Role, TensorSpec
 from talkport.engines.onnx_runtime import (
     CPU,
     bind_tensors,
@@ -33,10 +34,14 @@ class CpuEngine:
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
         self._graphs = bundle.manifest.graphs
         onnxruntime, threads = import_onnxruntime("cpu"), cpu_threads(threads)
-        self._sessions = {
-            name: open_session(onnxruntime, bundle.folder / graph.file, CPU, threads)
-            for name, graph in self._graphs.items()
-        }
+
+        def load(graph: GraphSpec) -> Any:
+            return open_session(onnxruntime, bundle.folder / graph.file, CPU, threads)
+
+        # Loading is mostly packing weights, which a session does on one thread.
+        with ThreadPoolExecutor(1 if threads == 1 else len(self._graphs)) as pool:
+            sessions = pool.map(load, self._graphs.values())
+            self._sessions = dict(zip(self._graphs, sessions, strict=True))
         self.seconds = dict.fromkeys(self._graphs, 0.0)
         self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}  # the latest last
         limits = bundle.manifest.limits

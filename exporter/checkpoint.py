@@ -8,7 +8,7 @@ import functools
 import itertools
 import json
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -51,6 +51,8 @@ class _Entry:
 class Checkpoint:
     def __init__(self, place: Path, needed: tuple[str, ...] = ("",)) -> None:
         """`place` is a folder of safetensors, or a pickle. Names that start as `needed` count."""
+        if not place.exists():
+            raise CheckpointError(f"{place} is missing. Download the whole checkpoint.")
         self.folder = place
         self._entries: dict[str, _Entry] = {}
         for file in weight_files(place, needed) if place.is_dir() else [place]:
@@ -117,6 +119,13 @@ class Checkpoint:
         rows = slice(first, first + count)
         return Weight((count, *shape[1:]), torch.float32, lambda: self._read(name, rows))
 
+    def take_parts(self, name: str, counts: Sequence[int], width: int) -> list[Weight]:
+        """Matrices of `counts` rows that are stored one after another."""
+        *starts, rows = itertools.accumulate(counts, initial=0)
+        return [
+            self.take_rows(name, (rows, width), *part) for part in zip(starts, counts, strict=True)
+        ]
+
     def take_in_blocks(self, name: str, *shape: int, rows: int) -> list[Weight]:
         """A tensor too large to hold at once, as blocks of `rows`."""
         starts = range(0, shape[0], rows)
@@ -169,6 +178,11 @@ def read_json(path: Path, schema: type[T]) -> T:
         return msgspec.convert(json.loads(path.read_bytes()), schema)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise CheckpointError(f"Cannot use {path}: {first_line(error)}.") from error
+
+
+def read_optional_json(path: Path, schema: type[T]) -> T:
+    """Without the file, the schema's defaults."""
+    return read_json(path, schema) if path.exists() else schema()
 
 
 def _check_present(path: Path) -> None:

@@ -91,7 +91,11 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
         form = PREDICTORS[options.predictor]
         stages["predictor"] = form(model.predictor, predictor_lowering(*kind))
     # A short row is padded to the longest chunk, past its last real frame.
-    return stages | {"codec": Codec(model.codec, max_frames=options.context + MAX_CHUNK)}
+    frames = options.context + MAX_CHUNK
+    winograd = (
+        options.target == "cpu" and options.precision != "fp32"
+    )  # which is the plain reference
+    return stages | {"codec": Codec(model.codec, frames, winograd=winograd)}
 
 
 @dataclass(frozen=True)

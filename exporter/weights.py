@@ -1,9 +1,7 @@
 """Weights as recipes, so that a model can be described and traced without being loaded."""
 
 import functools
-import itertools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -33,11 +31,6 @@ def known(values: Tensor) -> Weight:
 
 def concatenate(*weights: Weight) -> Weight:
     return derive(lambda *parts: torch.cat(parts), *weights)
-
-
-def split_rows(weight: Weight, counts: Sequence[int]) -> list[Weight]:
-    spans = itertools.starmap(slice, itertools.pairwise(itertools.accumulate(counts, initial=0)))
-    return [derive(operator.itemgetter(span), weight) for span in spans]
 
 
 def scale_rows(weight: Weight, scales: Weight) -> Weight:

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from talkport.exporter.layers.convolution import Chain, Residual, to_sequence, to_signal
+from talkport.exporter.layers.convolution import Chain, Unit
 from talkport.exporter.layers.mel import mel_filters
+from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier
 from talkport.exporter.stages.codec import Codec, CodecParts
 from talkport.exporter.stages.encoder import ClipTransformer
@@ -36,7 +37,7 @@ def train_codec(
     assert parts.transformer
     transformer = ClipTransformer(parts.transformer, _FRAMES)
     # The last six residual units start as identities and cost the most, so they join late.
-    late = [block for block in blocks if isinstance(block, Residual)][-6:]
+    late = [block for block in blocks if isinstance(block, Unit)][-6:]
     quick = Chain(block for block in blocks if block not in late)
     filters = {size: mel_filters(RATE, size, bands) for size, bands in _SPECTRA.items()}
 

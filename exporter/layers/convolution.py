@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.weights import Constant, Weight, derive
 
@@ -107,14 +108,27 @@ class Upsample(nn.Module):
 class Snake(nn.Module):
     """`x + gain * sin(frequency * x) ** 2`, with both given for each channel."""
 
-    def __init__(self, frequency: Weight, gain: Weight) -> None:
+    def __init__(self, frequency: Weight, gain: Weight, *, channels_last: bool = False) -> None:
         super().__init__()
-        self.frequency = Constant(derive(lambda w: w[:, None, None], frequency))
-        self.gain = Constant(derive(lambda w: w[:, None, None], gain))
+        shape = (-1,) if channels_last else (-1, 1, 1)
+        self.frequency = Constant(derive(lambda w: w.reshape(shape), frequency))
+        self.gain = Constant(derive(lambda w: w.reshape(shape), gain))
 
-    def forward(self, x: Tensor, tails: Tails | None) -> Tensor:
+    def forward(self, x: Tensor, tails: Tails | None = None) -> Tensor:
         wave = (x * self.frequency.value).sin()
         return x + wave * wave * self.gain.value
+
+
+class Unit(nn.Module):
+    """A vocoder's causal residual unit: convolutions of 7 taps and of 1, each after a Snake."""
+
+    def __init__(self, first: Snake, wide: CausalConv, second: Snake, narrow: CausalConv) -> None:
+        super().__init__()
+        self.first, self.wide, self.second, self.narrow = first, wide, second, narrow
+
+    def forward(self, x: Tensor, tails: Tails) -> Tensor:
+        y: Tensor = self.narrow(self.second(self.wide(self.first(x), tails)), tails)
+        return x + y
 
 
 class Apply(nn.Module):
@@ -147,12 +161,3 @@ class OverChannels(nn.ModuleList):
         for layer in self:
             x = layer(x)
         return to_signal(x)
-
-
-def to_sequence(signal: Tensor) -> Tensor:
-    """[batch, channels, 1, time] to [batch, time, channels]."""
-    return torch.squeeze(signal, 2).transpose(1, 2)
-
-
-def to_signal(sequence: Tensor) -> Tensor:
-    return sequence.transpose(1, 2).unsqueeze(2)

@@ -15,7 +15,7 @@ from talkport.exporter.layers.attention import Attender, Attention, Heads, Rotar
 from talkport.exporter.layers.experts import Experts, ExpertWeights
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.mlp import MLP, MLPWeights
-from talkport.exporter.layers.ops import split
+from talkport.exporter.layers.ops import reshape_end, split
 from talkport.exporter.lowering import Lowering
 from talkport.exporter.weights import Constant, Weight, concatenate
 
@@ -102,11 +102,17 @@ class Layer(nn.Module):
         query, key, value = split(self.qkv(x), self.qkv_widths)
         if self.head_norms:
             query, key = (
-                norm(torch.unflatten(part, 2, (-1, self.head_size))).flatten(2)
+                self._by_head(norm, part)
                 for norm, part in zip(self.head_norms, (query, key), strict=True)
             )
         attended: Tensor = self.output(attention(self.index, query, key, value))
         return attended
+
+    def _by_head(self, norm: nn.Module, x: Tensor) -> Tensor:
+        width = x.shape[2]
+        return reshape_end(
+            norm(reshape_end(x, 2, width // self.head_size, self.head_size)), 2, width
+        )
 
 
 class Decoder(nn.Module):

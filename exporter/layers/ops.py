@@ -23,6 +23,28 @@ def split_evenly(x: Tensor, parts: int) -> Sequence[Tensor]:
     return split(x, [x.shape[-1] // parts] * parts)
 
 
+def reshape_end(x: Tensor, kept: int, *sizes: int) -> Tensor:
+    """New sizes for all but the first `kept` axes, in one operator where torch takes five."""
+    shape = (*x.shape[:kept], *sizes)
+    if not torch.onnx.is_in_onnx_export():
+        return x.reshape(shape)
+    wanted = torch.tensor([0] * kept + list(sizes))  # 0 keeps an axis
+    return torch.onnx.ops.symbolic("Reshape", [x, wanted], dtype=x.dtype, shape=shape)
+
+
+def top_values(x: Tensor, count: Tensor, width: int) -> Tensor:
+    """[batch, width]: each row's `count` int64 [1] largest values in order, and then zeros."""
+    if not torch.onnx.is_in_onnx_export():
+        return x.topk(width).values * (torch.arange(width) < count)
+    batch = x.shape[0]
+    unknown = batch, batch  # any size that varies is written to the graph as unknown
+    values, _ = torch.onnx.ops.symbolic_multi_out(
+        "TopK", [x, count], dtypes=[x.dtype, torch.int64], shapes=[unknown, unknown]
+    )
+    padding = torch.cat([torch.tensor([0, 0, 0]), width - count])
+    return torch.onnx.ops.symbolic("Pad", [values, padding], dtype=x.dtype, shape=(batch, width))
+
+
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, heads: int) -> Tensor:
     if not torch.onnx.is_in_onnx_export():
         first, second = torch.unflatten(x, 2, (heads, 2, -1)).unbind(3)
@@ -45,3 +67,12 @@ def pad_time(x: Tensor, before: int, after: int) -> Tensor:
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Unlike `Tensor.to`, this leaves no trace where there is nothing to do."""
     return x if x.dtype == dtype else x.to(dtype)
+
+
+def to_sequence(signal: Tensor) -> Tensor:
+    """[batch, channels, 1, time] to [batch, time, channels]."""
+    return torch.squeeze(signal, 2).transpose(1, 2)
+
+
+def to_signal(sequence: Tensor) -> Tensor:
+    return sequence.transpose(1, 2).unsqueeze(2)

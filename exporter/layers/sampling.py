@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from talkport.engines.manifest import Status
-from talkport.exporter.layers.ops import split_evenly
+from talkport.exporter.layers.ops import split_evenly, top_values
 from talkport.exporter.options import MAX_TOP_K
 
 
@@ -15,12 +15,23 @@ class Sampler:
     Top-p keeps the code that crosses it, and codes that tie with the last one kept stay too.
     """
 
-    def __init__(self, filters: Tensor, vocabulary: int, max_top_k: int = MAX_TOP_K) -> None:
+    def __init__(
+        self,
+        filters: Tensor,
+        vocabulary: int,
+        max_top_k: int = MAX_TOP_K,
+        *,
+        short_sort: bool = False,
+    ) -> None:
+        """A `short_sort` stops at the batch's largest top-k, a size that a GPU must know ahead."""
         self._temperature, top_k, self._top_p = split_evenly(filters, 3)
         self._sorted = min(vocabulary, max_top_k)
         self._complete = self._sorted == vocabulary
         self._no_top_k = top_k == 0
         self._in_top_k = (torch.arange(self._sorted, dtype=torch.float32) < top_k) | self._no_top_k
+        self._needed: Tensor | None = None
+        if short_sort:
+            self._needed = self._in_top_k.sum(1, keepdim=True, dtype=torch.int32).amax(0).long()
 
     def draw(self, logits: Tensor, uniform: Tensor) -> Tensor:
         """int32 [batch, 1]. `uniform` is in [0, 1)."""
@@ -29,13 +40,18 @@ class Sampler:
     def _kept(self, centred: Tensor) -> Tensor:
         """Each code's weight, or 0. The best one's is 1."""
         weights = (centred / self._temperature).exp()
-        top = weights.topk(self._sorted).values * self._in_top_k
+        top = self._top(weights) * self._in_top_k
         cumulative = top.cumsum(1)
         total = cumulative[:, -1:]
         if not self._complete:
             total = torch.where(self._no_top_k, weights.sum(1, keepdim=True), total)
         kept = self._in_top_k & (cumulative - top < self._top_p * total)
         return torch.where(weights >= self._lightest(top, kept), weights, 0.0)
+
+    def _top(self, weights: Tensor) -> Tensor:
+        if self._needed is None:
+            return weights.topk(self._sorted).values
+        return top_values(weights, self._needed, self._sorted)
 
     def _lightest(self, top: Tensor, kept: Tensor) -> Tensor:
         lightest = torch.where(kept, top, 1.0).amin(1, keepdim=True)
@@ -53,7 +69,7 @@ class LateTemperatureSampler(Sampler):
 
     def _kept(self, centred: Tensor) -> Tensor:
         plain = centred.exp()
-        top = plain.topk(self._sorted).values
+        top = self._top(plain)
         within = top.cumsum(1) <= self._top_p * plain.sum(1, keepdim=True)
         lightest = self._lightest(top, self._in_top_k & (within | (self._top_p >= 1)))
         return torch.where(plain >= lightest, (centred / self._temperature).exp(), 0.0)

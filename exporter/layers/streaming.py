@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from talkport.exporter.layers.ops import to_sequence, to_signal
+
 
 @dataclass(frozen=True)
 class Clock:
@@ -41,12 +43,21 @@ class Tails:
         self.tails = dict(tails)
         self._frames, self._count, self._end = frames, count, end
 
-    def prepend(self, owner: Carrier, x: Tensor) -> Tensor:
-        """`x` [batch, channels, 1, length * rate] after `owner`'s tail, which then moves on."""
+    def prepend(self, owner: Carrier, x: Tensor, *, channels_last: bool = False) -> Tensor:
+        """`x` [batch, channels, 1, length * rate] after `owner`'s tail, which then moves on.
+
+        With `channels_last`, `x` and the result are [batch, time, channels]. Tails are always kept
+        the first way, since voice files carry them from one target to another.
+        """
         if owner.delay or self._end is not None:
-            x = x * self._inside(owner.rate, owner.delay)
-        joined = torch.cat([self.tails[owner], x], 3)
-        self.tails[owner] = take_steps(joined, 3, self._count * owner.rate, owner.tail)
+            inside = self._inside(owner.rate, owner.delay)
+            x = x * (inside[:, :, None] if channels_last else inside[:, None, None])
+        tail, axis = (
+            (to_sequence(self.tails[owner]), 1) if channels_last else (self.tails[owner], 3)
+        )
+        joined = torch.cat([tail, x], axis)
+        tail = take_steps(joined, axis, self._count * owner.rate, owner.tail)
+        self.tails[owner] = to_signal(tail) if channels_last else tail
         return joined
 
     def _inside(self, rate: int, delay: int) -> Tensor:
@@ -55,7 +66,7 @@ class Tails:
         inside = steps >= 0
         if self._end is not None:
             inside = inside & (steps < self._end[:, None] * rate)
-        return inside.float()[:, None, None]
+        return inside.float()
 
 
 def take_steps(x: Tensor, axis: int, first: Tensor, count: int) -> Tensor:

@@ -14,8 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from talkport.engines.manifest import Role
-from talkport.exporter.layers.convolution import Chain, to_sequence, to_signal
+from talkport.exporter.layers.channels_last import channels_last
+from talkport.exporter.layers.convolution import Chain
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
+from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.lowering import EXACT
 from talkport.exporter.stages.stage import (
@@ -55,14 +57,14 @@ class CodecParts:
 
 
 class Codec(Stage):
-    def __init__(self, parts: CodecParts, max_frames: int) -> None:
+    def __init__(self, parts: CodecParts, max_frames: int, *, winograd: bool = False) -> None:
         super().__init__()
         self.frame_samples, self.delay, self.tanh = parts.clock.rate, parts.clock.delay, parts.tanh
         self.lookahead = parts.lookahead_frames
         positions = max_frames + self.lookahead
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
-        self.front, self.back = parts.front, parts.back
+        self.front, self.back = parts.front, channels_last(parts.back) if winograd else parts.back
         self.decoder: Decoder | None = None
         state = [
             floats(name, carrier.channels, 1, carrier.tail, role=Role.STATE)

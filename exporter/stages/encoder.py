@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from talkport.engines.manifest import Role, TensorSpec
-from talkport.exporter.layers.convolution import to_sequence
 from talkport.exporter.layers.decoder import Decoder
 from talkport.exporter.layers.linear import Linear, Table
+from talkport.exporter.layers.ops import to_sequence
 from talkport.exporter.lowering import EXACT
 from talkport.exporter.stages.codec import Windowed
 from talkport.exporter.stages.stage import Stage, Tensors

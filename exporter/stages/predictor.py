@@ -34,7 +34,8 @@ class PredictorWeights:
 class _Predictor(Stage):
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__()
-        self.draws, self.sampler = len(weights.heads), weights.sampler
+        self.draws, self._sampler_type = len(weights.heads), weights.sampler
+        self.short_sort = lowering.fused
         self.vocabulary, talker_width = weights.heads[0].shape
         self.projection: nn.Module = nn.Identity()
         if weights.projection is not None:
@@ -54,6 +55,10 @@ class _Predictor(Stage):
         )
         self.outputs = (*updated(frame), ints("predictor_status"))
 
+    def _sampler(self, given: Tensors) -> Sampler:
+        filters = given["predictor_filters"]
+        return self._sampler_type(filters, self.vocabulary, short_sort=self.short_sort)
+
     def _read_frames(self, hidden: Tensor, frames: Tensor) -> Tensor:
         """The states [batch, codebooks, width] over whole frames. State i draws code i."""
         x = torch.cat([self.projection(hidden)[:, None], self.tables(frames[:, :-1])], 1)
@@ -72,7 +77,7 @@ class FramePredictor(_Predictor):
         self.outputs += (self.logits_spec,)
 
     def forward(self, given: Tensors) -> Tensors:
-        sampler = self.sampler(given["predictor_filters"], self.vocabulary)
+        sampler = self._sampler(given)
         uniform = split_evenly(given["uniform"], self.draws + 1)
         forced = split_evenly(given["forced"], self.draws + 1)
         codes, states, logits = [given["frame"][:, :1]], [], []
@@ -121,7 +126,7 @@ class StepPredictor(_Predictor):
         # The heads are float here, so a NaN in `state` reaches the logits.
         logits = state @ self.heads(step - 1).reshape(self.vocabulary, -1).t()
         uniform, forced = (given[name].index_select(1, step) for name in ("uniform", "forced"))
-        sampler = self.sampler(given["predictor_filters"], self.vocabulary)
+        sampler = self._sampler(given)
         code = unless_forced(sampler.draw(logits, uniform), forced)
         drawn = torch.arange(self.draws + 1) == step
         all_logits = torch.where(drawn[1:, None], logits[:, None], given["predictor_logits"])

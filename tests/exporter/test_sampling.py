@@ -22,12 +22,15 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def draw(tmp_path_factory, kind):
-    """Draws with a sampler that sorts every code, and with one that sorts only CAP."""
+@pytest.fixture(scope="module", params=[False, True], ids=["whole-sort", "short-sort"])
+def draw(request, tmp_path_factory, kind):
+    """Draws with a sampler that may sort every code, and with one that sorts only CAP."""
 
     def both(_, given):
-        samplers = [kind(given["filters"], VOCABULARY, cap) for cap in (VOCABULARY, CAP)]
+        filters = given["filters"]
+        samplers = [
+            kind(filters, VOCABULARY, cap, short_sort=request.param) for cap in (VOCABULARY, CAP)
+        ]
         return [
             unless_forced(s.draw(given["logits"], given["uniform"]), given["forced"])
             for s in samplers

@@ -18,6 +18,7 @@ from talkport.exporter.layers.convolution import (
     OverChannels,
     Residual,
     Snake,
+    Unit,
     Upsample,
 )
 from talkport.exporter.layers.linear import Linear
@@ -116,15 +117,16 @@ class BlockReader:
 
     def _unit(self, name: str, channels: int, dilation: int) -> nn.Module:
         names, before = [f"{name}.{part}" for part in self.unit_parts], self.clock
-        branch = [
+        first, wide = (
             self.snake(names[0], channels),
             self.conv(names[1], channels, channels, 7, dilation),
-            self.snake(names[2], channels),
-            self.conv(names[3], channels, channels, 1),
-        ]
+        )
+        second, narrow = self.snake(names[2], channels), self.conv(names[3], channels, channels, 1)
         if lag := self.clock.delay - before.delay:
-            return LaggingResidual(Chain(branch), channels, lag, before)
-        return Residual(branch)
+            return LaggingResidual(Chain([first, wide, second, narrow]), channels, lag, before)
+        if isinstance(wide, CausalConv) and isinstance(narrow, CausalConv):
+            return Unit(first, wide, second, narrow)
+        return Residual([first, wide, second, narrow])
 
     def _take(self, name: str, *shape: int, bias: int) -> tuple[Weight, Weight]:
         name += self.conv_suffix

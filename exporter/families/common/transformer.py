@@ -3,6 +3,7 @@
 In a config, a `Literal` marks a switch for which only the published value is implemented.
 """
 
+import abc
 from collections.abc import Callable
 from typing import Annotated, Literal
 
@@ -42,8 +43,8 @@ class TransformerShape(Struct, kw_only=True):
         size = self.head_dim or self.hidden_size // self.num_attention_heads
         return Heads(self.num_attention_heads, self.num_key_value_heads, size)
 
-    def rotary(self) -> Rotary:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def rotary(self) -> Rotary: ...
 
 
 class TransformerConfig(TransformerShape, kw_only=True):

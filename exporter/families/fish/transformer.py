@@ -12,7 +12,7 @@ from talkport.exporter.families.common.transformer import HeadSize
 from talkport.exporter.layers.attention import Heads, Rotary
 from talkport.exporter.layers.decoder import DecoderWeights, LayerWeights, SideWeights
 from talkport.exporter.layers.mlp import MLPWeights
-from talkport.exporter.weights import Weight, derive, scale_rows, split_rows
+from talkport.exporter.weights import Weight, derive, scale_rows
 
 
 class TransformerConfig(Struct, kw_only=True):
@@ -53,7 +53,7 @@ def read_decoder(
         def head_norm(name: str) -> Weight:
             return derive(in_halves, take(f"attention.{name}_norm", heads.size))
 
-        query, key, value = split_rows(take("attention.wqkv", sum(rows), width), rows)
+        query, key, value = checkpoint.take_parts(f"{layer}.attention.wqkv.weight", rows, width)
         mlp = MLPWeights(
             gate=take("feed_forward.w1", inner, width),
             up=take("feed_forward.w3", inner, width),

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from talkport.engines.manifest import Filters, SamplingDefaults, Voices
-from talkport.exporter.checkpoint import Checkpoint, read_json
+from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common.checks import check_codec_fits, check_ids
 from talkport.exporter.families.common.tokenizer import TokenizerFile, read_tokenizer_file
 from talkport.exporter.families.common.transformer import read_decoder
@@ -20,7 +20,6 @@ from talkport.exporter.families.model import TEXT_BLOCK_ROWS, Model
 from talkport.exporter.source import locate
 from talkport.exporter.stages.rules import DelayRules
 from talkport.exporter.stages.talker import TalkerWeights
-from talkport.exporter.weights import split_rows
 from talkport.runtime.families.higgs import PromptIds
 
 OLDER_LAYOUT = (
@@ -39,7 +38,7 @@ def read(folder: Path, codec_folder: Path | None) -> Model:
     markers = {name: getattr(config, f"audio_stream_{name}_id") for name in ("bos", "eos")}
     check_ids(folder, markers, config.codebook_size)
     path = folder / "generation_config.json"
-    generation = read_json(path, GenerationConfig) if path.exists() else GenerationConfig()
+    generation = read_optional_json(path, GenerationConfig)
     checkpoint, tokenizer = Checkpoint(folder), read_tokenizer_file(folder, config.vocab_size)
     talker = _read_talker(checkpoint, config, generation)
     shape = config.vocab_size, config.hidden_size
@@ -70,10 +69,10 @@ def _read_talker(
     checkpoint: Checkpoint, config: Config, sampling: GenerationConfig
 ) -> TalkerWeights:
     sizes = [config.codebook_size] * config.num_codebooks
-    shape = sum(sizes), config.hidden_size
-    table = checkpoint.take("model.embed_audio_tokens.embed_audio_tokens.weight", *shape)
+    name, width = "model.embed_audio_tokens.embed_audio_tokens.weight", config.hidden_size
+    shape = sum(sizes), width
     return TalkerWeights(
-        tables=split_rows(table, sizes),
+        tables=checkpoint.take_parts(name, sizes, width),
         decoder=read_decoder(checkpoint, "model", config, audio_side="audio_"),
         head=checkpoint.take("audio_lm_head.weight", *shape),
         rules=DelayRules(

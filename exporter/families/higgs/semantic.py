@@ -8,16 +8,9 @@ from torch import Tensor, nn
 
 from talkport.exporter.checkpoint import Checkpoint
 from talkport.exporter.families.higgs.config import CodecConfig, HubertConfig
-from talkport.exporter.layers.convolution import (
-    Apply,
-    Chain,
-    Conv,
-    LayerNorm,
-    Residual,
-    to_sequence,
-    to_signal,
-)
+from talkport.exporter.layers.convolution import Apply, Chain, Conv, LayerNorm, Residual
 from talkport.exporter.layers.linear import Linear
+from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.weights import Constant, Weight, known
 
 _PADDING = 160  # samples at HuBERT's rate, at each end

@@ -7,7 +7,7 @@ import msgspec
 
 from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Filters, SamplingDefaults, Voices
-from talkport.exporter.checkpoint import Checkpoint, read_json
+from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common import qwen
 from talkport.exporter.families.common.checks import check_codec_fits
 from talkport.exporter.families.common.tokenizer import read_qwen_tokenizer
@@ -22,7 +22,7 @@ from talkport.exporter.families.qwen3_omni.config import (
 from talkport.exporter.layers.convolution import Chain
 from talkport.exporter.layers.experts import ExpertWeights
 from talkport.exporter.stages.codec import CodecParts
-from talkport.exporter.weights import derive, split_rows
+from talkport.exporter.weights import derive
 from talkport.runtime.families.qwen3_omni import PromptIds
 
 _EMBEDDING = "thinker.model.embed_tokens.weight"
@@ -102,8 +102,8 @@ class _Blocks(qwen.QwenBlocks):
 
 def _read_code2wav(checkpoint: Checkpoint, config: qwen.VocoderConfig) -> CodecParts:
     blocks, count, width = _Blocks(checkpoint), config.num_quantizers, config.hidden_size
-    table = checkpoint.take("code2wav.code_embedding.weight", count * config.codebook_size, width)
-    tables = split_rows(table, [config.codebook_size] * count)
+    sizes = [config.codebook_size] * count
+    tables = checkpoint.take_parts("code2wav.code_embedding.weight", sizes, width)
     back = Chain(blocks.to_samples("code2wav", width, config))
     return CodecParts(
         tables=[derive(lambda rows: rows / count, part) for part in tables],  # a mean, not a sum
@@ -115,7 +115,7 @@ def _read_code2wav(checkpoint: Checkpoint, config: qwen.VocoderConfig) -> CodecP
 
 
 def _read_sampling(path: Path) -> SamplingDefaults:
-    config = read_json(path, GenerationConfig) if path.exists() else GenerationConfig()
+    config = read_optional_json(path, GenerationConfig)
     talker = Filters(config.talker_temperature, config.talker_top_k, config.talker_top_p)
     return SamplingDefaults(talker, _PREDICTOR_FILTERS, config.talker_repetition_penalty)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Filters, SamplingDefaults, Voices
-from talkport.exporter.checkpoint import Checkpoint, read_json
+from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common import qwen
 from talkport.exporter.families.common.checks import check_codec_fits
 from talkport.exporter.families.common.tokenizer import read_qwen_tokenizer
@@ -72,7 +72,7 @@ def read(
 
 
 def _read_sampling(path: Path) -> SamplingDefaults:
-    config = read_json(path, GenerationConfig) if path.exists() else GenerationConfig()
+    config = read_optional_json(path, GenerationConfig)
     return SamplingDefaults(
         talker=Filters(config.temperature * config.do_sample, config.top_k, config.top_p),
         predictor=Filters(
