@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-import talkport
 from benchmarks.versus_upstream import measure
+
+import talkport
 from talkport.engines.bundle import open_bundle
 from talkport.runtime.bench import _peak_memory_mb, sample_text
 

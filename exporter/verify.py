@@ -18,6 +18,7 @@ from talkport.exporter.families.model import Model
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.options import ExportOptions
 from talkport.exporter.reference import Reference, text_rows
+from talkport.exporter.stages.codec import Codec
 from talkport.exporter.stages.stage import Stage
 from talkport.runtime.bench import sample_text
 from talkport.runtime.frames import Request
@@ -58,6 +59,8 @@ def verify(
     manifest = bundle.manifest
     model = _read_source(bundle, checkpoint, codec)
     stages = build_stages(model, _options(bundle))
+    # Any form of the codec is float32, and the plain one names its layers as the reference does.
+    stages["codec"] = Codec(model.codec, manifest.limits.context)
     if [stage.inputs for stage in stages.values()] != [g.inputs for g in manifest.graphs.values()]:
         raise InputError(f"That is not the checkpoint of {folder}: their shapes differ.")
     text = text or sample_text(manifest)

@@ -13,6 +13,7 @@ import safetensors.numpy
 from talkport.engines.engine import Array
 from talkport.engines.errors import InputError
 from talkport.engines.files import atomic_file
+from talkport.engines.manifest import Manifest
 
 FORMAT, FORMAT_VERSION = "talkport-voice", 1
 _STATE = "state."
@@ -69,6 +70,11 @@ def unpack_voice(voice: object, model: str, fingerprint: str) -> Reference:
             f"{model}. Make it again from its clip with `talkport voice`."
         )
     return voice._reference
+
+
+def load_voice(path: Path, manifest: Manifest) -> Voice:
+    model = manifest.source.name, manifest.fingerprint
+    return Voice(unpack_voice(path, *model), *model)
 
 
 def digest(reference: Reference) -> str:

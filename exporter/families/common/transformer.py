@@ -5,6 +5,7 @@ In a config, a `Literal` marks a switch for which only the published value is im
 
 import abc
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -64,6 +65,22 @@ class TransformerConfig(TransformerShape, kw_only=True):
         return Rotary.of(self.rope_theta, self.heads.size)
 
 
+@dataclass(frozen=True)
+class LayerTensors:
+    checkpoint: Checkpoint
+    layer: str
+    scale_name: str | None  # of the tensor that scales a branch's output, if there is one
+
+    def take(self, name: str, *shape: int) -> Weight:
+        return self.checkpoint.take(f"{self.layer}.{name}.weight", *shape)
+
+    def scaled(self, weight: Weight, branch: str) -> Weight:
+        if self.scale_name is None:
+            return weight
+        name = f"{self.layer}.{branch}_layer_scale.{self.scale_name}"
+        return scale_rows(weight, self.checkpoint.take(name, weight.shape[0]))
+
+
 def read_mlp(checkpoint: Checkpoint, name: str, width: int, inner: int) -> MLPWeights:
     return MLPWeights(
         gate=checkpoint.take(f"{name}.gate_proj.weight", inner, width),
@@ -86,13 +103,8 @@ def read_decoder(
     heads, width = config.heads, config.hidden_size
 
     def read_layer(layer: str) -> LayerWeights:
-        def take(name: str, *shape: int) -> Weight:
-            return checkpoint.take(f"{layer}.{name}.weight", *shape)
-
-        def scaled(weight: Weight, branch: str) -> Weight:
-            if not layer_scales:
-                return weight
-            return scale_rows(weight, checkpoint.take(f"{layer}.{branch}_layer_scale.scale", width))
+        tensors = LayerTensors(checkpoint, layer, "scale" if layer_scales else None)
+        take, scaled = tensors.take, tensors.scaled
 
         def dense(name: str) -> MLPWeights:
             mlp = read_mlp(checkpoint, name, width, config.intermediate_size)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from talkport.engines.manifest import Count
 from talkport.exporter.checkpoint import Checkpoint
-from talkport.exporter.families.common.transformer import HeadSize
+from talkport.exporter.families.common.transformer import HeadSize, LayerTensors
 from talkport.exporter.layers.attention import Heads, Rotary
 from talkport.exporter.layers.decoder import DecoderWeights, LayerWeights, SideWeights
 from talkport.exporter.layers.mlp import MLPWeights
-from talkport.exporter.weights import Weight, derive, scale_rows
+from talkport.exporter.weights import Weight, derive
 
 
 class TransformerConfig(Struct, kw_only=True):
@@ -42,13 +42,8 @@ def read_decoder(
         return torch.unflatten(x, 0, (-1, heads.size // 2, 2)).transpose(1, 2).flatten(0, 2)
 
     def read_layer(layer: str) -> LayerWeights:
-        def take(name: str, *shape: int) -> Weight:
-            return checkpoint.take(f"{layer}.{name}.weight", *shape)
-
-        def scaled(weight: Weight, branch: str) -> Weight:
-            if not layer_scales:
-                return weight
-            return scale_rows(weight, checkpoint.take(f"{layer}.{branch}_layer_scale.gamma", width))
+        tensors = LayerTensors(checkpoint, layer, "gamma" if layer_scales else None)
+        take, scaled = tensors.take, tensors.scaled
 
         def head_norm(name: str) -> Weight:
             return derive(in_halves, take(f"attention.{name}_norm", heads.size))

@@ -70,11 +70,10 @@ def _read_talker(
 ) -> TalkerWeights:
     sizes = [config.codebook_size] * config.num_codebooks
     name, width = "model.embed_audio_tokens.embed_audio_tokens.weight", config.hidden_size
-    shape = sum(sizes), width
     return TalkerWeights(
         tables=checkpoint.take_parts(name, sizes, width),
         decoder=read_decoder(checkpoint, "model", config, audio_side="audio_"),
-        head=checkpoint.take("audio_lm_head.weight", *shape),
+        head=checkpoint.take("audio_lm_head.weight", sum(sizes), width),
         rules=DelayRules(
             config.num_codebooks,
             begin=config.audio_stream_bos_id,

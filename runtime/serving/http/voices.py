@@ -20,7 +20,7 @@ from talkport.engines.files import atomic_file
 from talkport.runtime.audio.clips import decode_clip
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.serving.http.errors import ApiError, log
-from talkport.runtime.voice import Voice, unpack_voice
+from talkport.runtime.voice import Voice, load_voice
 
 DEFAULT = "default"
 # These mean the default voice too, until one is registered under the name.
@@ -118,9 +118,8 @@ class Voices:
             raise ApiError(400, "too_many_voices", message)
 
     def _load(self, path: Path) -> Voice:
-        model = self._manifest.source.name, self._manifest.fingerprint
         try:
-            return Voice(unpack_voice(path, *model), *model)
+            return load_voice(path, self._manifest)
         except InputError as error:  # not the client's fault, nor its business where the file is
             raise TalkportError(str(error)) from error
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from talkport.engines.errors import InputError
 from talkport.engines.manifest import Manifest
-from talkport.runtime.voice import Voice, unpack_voice
+from talkport.runtime.voice import Voice, load_voice
 
 SUFFIX = ".voice"
 
@@ -16,13 +16,12 @@ class SavedVoices:
 
     def __init__(self, files: Iterable[Path], manifest: Manifest) -> None:
         self._voices: dict[str, Voice] = {}
-        model = manifest.source.name, manifest.fingerprint
         for file in files:
             # Triton's Python takes file names for ASCII, whatever the locale.
             name = os.fsencode(file.stem).decode(errors="replace").casefold()
             if name in self._voices:
                 raise InputError(f"Two voices are named {name!r}. Rename {file}.")
-            self._voices[name] = Voice(unpack_voice(file, *model), *model)
+            self._voices[name] = load_voice(file, manifest)
 
     def find(self, name: str) -> Voice:
         if voice := self._voices.get(name.strip().casefold()):
