@@ -1,16 +1,17 @@
 """Streams for asyncio: all that blocks happens on a thread of the stream's own."""
 
 import asyncio
-import contextlib
 import contextvars
-from collections.abc import AsyncIterable, Callable, Iterator
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from talkport.runtime.speech import Chunk, FinishReason
 from talkport.runtime.stream import Stream
 
 T = TypeVar("T")
+R = TypeVar("R")
+Text = str | Iterable[str] | AsyncIterable[str]
 
 
 class AsyncStream:
@@ -21,16 +22,17 @@ class AsyncStream:
     and dropping the stream.
     """
 
-    def __init__(self, start: Callable[[], Stream]) -> None:
+    def __init__(self, start: Callable[[str | Iterable[str]], Stream], text: Text) -> None:
+        self._text = Blocking(text) if isinstance(text, AsyncIterable) else text
         self._start, self._context = start, contextvars.copy_context()
         self._stream: Stream | None = None
-        self._closed = False
+        self._closed = self._failed = False
         self._thread = ThreadPoolExecutor(1, "talkport-stream")
 
     @property
     def finish_reason(self) -> FinishReason | None:
         if self._stream is None:
-            return "cancelled" if self._closed else None
+            return "cancelled" if self._closed and not self._failed else None
         return self._stream.finish_reason
 
     def __aiter__(self) -> Self:
@@ -39,7 +41,8 @@ class AsyncStream:
     async def __anext__(self) -> Chunk:
         try:
             chunk = await asyncio.wrap_future(self._submit())
-        except BaseException:
+        except BaseException as error:
+            self._failed |= isinstance(error, Exception) and not self._closed
             self.close()
             raise
         if chunk is None:
@@ -52,6 +55,8 @@ class AsyncStream:
         self._closed = True
         if self._stream:
             self._stream.close()
+        if isinstance(self._text, Blocking):
+            self._text.close()
         self._thread.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
@@ -59,6 +64,10 @@ class AsyncStream:
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_thread"):  # not if it was made outside an event loop
+            self.close()
 
     def _submit(self) -> Future[Chunk | None]:
         try:
@@ -70,39 +79,54 @@ class AsyncStream:
 
     def _next(self) -> Chunk | None:
         if self._stream is None:
-            self._stream = self._start()
+            self._stream = self._start(self._text)
         if self._closed:  # while it was starting
             self._stream.close()
-        return next(self._stream, None)
+        try:
+            return next(self._stream, None)
+        except Exception:
+            if self._closed:  # which broke its text off
+                return None
+            raise
 
 
-def blocking(source: AsyncIterable[T]) -> Iterator[T]:
+class Blocking(Generic[T]):
     """For another thread to read what the running event loop gives."""
-    loop = asyncio.get_running_loop()
-    pieces: asyncio.Queue[T | Exception] = asyncio.Queue(1)
 
-    # One task reads all of it, since a source may hold things that belong to a task.
-    async def pump() -> None:
-        try:
-            async for piece in source:
-                await pieces.put(piece)
-        except Exception as error:
-            await pieces.put(error)
-        else:
-            await pieces.put(StopAsyncIteration())
+    def __init__(self, source: AsyncIterable[T]) -> None:
+        self._source, self._loop = source, asyncio.get_running_loop()
+        self._pieces: asyncio.Queue[T | Exception] = asyncio.Queue(1)
+        self._running: dict[str, Future[Any]] = {}
+        self._closed = False
 
-    def read() -> Iterator[T]:
-        pumping = asyncio.run_coroutine_threadsafe(pump(), loop)
+    def __iter__(self) -> Iterator[T]:
+        # One task reads all of it, since a source may hold things that belong to a task.
+        self._run("pump", self._pump())
         try:
-            while True:
-                piece = asyncio.run_coroutine_threadsafe(pieces.get(), loop).result()
-                if isinstance(piece, StopAsyncIteration):
-                    return
-                if isinstance(piece, Exception):
-                    raise piece
+            while not isinstance(piece := self._run("get", self._pieces.get()).result(), Exception):
                 yield piece
+            if not isinstance(piece, StopAsyncIteration):
+                raise piece
         finally:
-            with contextlib.suppress(RuntimeError):  # the loop is gone, and its tasks with it
-                pumping.cancel()
+            self.close()
 
-    return read()
+    def close(self) -> None:
+        """Cancel the source, and whoever waits for it."""
+        self._closed = True
+        for future in list(self._running.values()):
+            future.cancel()
+
+    def _run(self, name: str, work: Coroutine[Any, Any, R]) -> Future[R]:
+        self._running[name] = future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        if self._closed:
+            future.cancel()
+        return future
+
+    async def _pump(self) -> None:
+        try:
+            async for piece in self._source:
+                await self._pieces.put(piece)
+        except Exception as error:
+            await self._pieces.put(error)
+        else:
+            await self._pieces.put(StopAsyncIteration())

@@ -13,7 +13,7 @@ from talkport.engines.engine import Engine
 from talkport.engines.manifest import Manifest
 from talkport.runtime.codec import CodecRows
 from talkport.runtime.frames import FrameLoop, not_finite
-from talkport.runtime.task import LARGEST_CHUNK, Message, Starved, Task
+from talkport.runtime.task import LARGEST_CHUNK, Message, Task
 
 # For an engine on which every token and row adds to a call's time.
 _COSTLY_PREFILL = 32  # tokens in a round
@@ -38,7 +38,6 @@ class Batcher:
         self.batch_sizes: collections.Counter[int] = collections.Counter()
         self._prefilled = 0  # tokens in this round
         self._primed = False  # in this round
-        self._told_starved: dict[int, int] = {}  # by row, at how many words
 
     def add(self, task: Task) -> None:
         """A task whose listener has already heard something waits ahead of new ones."""
@@ -99,13 +98,8 @@ class Batcher:
                 due.append(row)
             elif request.prefilling:
                 prefilling.append(row)
-            else:
-                words = len(request.words)  # read first, as its reader may be adding some
-                if not request.starved:
-                    ready.append(row)
-                elif self._told_starved.get(row) != words:
-                    self._told_starved[row] = words
-                    task.outbox.put(Starved(words))
+            elif not request.starved:
+                ready.append(row)
         # Priming is always due, so it gets one call a round.
         if not (self._primed and (due or prefilling or ready)):
             due += priming
@@ -170,7 +164,6 @@ class Batcher:
 
     def _leave(self, row: int, message: Message) -> None:
         self._loop.release(row)
-        self._told_starved.pop(row, None)
         self._finish(self.rows.pop(row), message)
 
     def _finish(self, task: Task, message: Message) -> None:

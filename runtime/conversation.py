@@ -41,7 +41,7 @@ class Reply:
         self._prompter, self._family, self._scheduler = prompter, prompter.family, scheduler
         self._bridge = bundle.folder / bridge
         self._arrivals = Arrivals(self._reply_tokens(reply), settings.text_timeout)
-        self._cancellation, self._started = Cancellation(), False
+        self._started = False
         self._utterance = Utterance(
             bundle.manifest,
             self._prompt(*heard),
@@ -51,7 +51,7 @@ class Reply:
         )
 
     def play(self, cancellation: Cancellation) -> Course:
-        self._cancellation, seconds = cancellation, 0.0
+        seconds = 0.0
         try:
             for chunk, reason in self._utterance.run(self._scheduler, cancellation, Playhead()):
                 seconds += len(chunk.audio) / chunk.sample_rate
@@ -82,8 +82,8 @@ class Reply:
                     return
                 yield token
 
-    def _more_words(self, *, wait: bool) -> Words | None:
-        if (token := self._arrivals.take(self._cancellation, wait=wait)) is not None:
+    def _more_words(self, cancellation: Cancellation) -> Words | None:
+        if (token := self._arrivals.take(cancellation)) is not None:
             self._started = True
             return Words(self._prompter.embed([token]), _TOKEN_SECONDS)
         if self._arrivals.ended and not self._started:

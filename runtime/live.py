@@ -37,17 +37,15 @@ class Arrivals(Generic[T]):
         self._queue: queue.Queue[T | BaseException] = queue.Queue(_READ_AHEAD)
         self._reader = threading.Thread(target=self._read, args=[source], daemon=True)
 
-    def take(self, cancellation: Cancellation, *, wait: bool) -> T | None:
-        """The next piece, or None if there is none now. The source's errors are raised here."""
+    def take(self, cancellation: Cancellation) -> T | None:
+        """The next piece, or None if there is no more to wait for. Raises the source's errors."""
         if self._reader.ident is None:
             self._reader.start()
         deadline = time.monotonic() + self._timeout
         while not (self.ended or cancellation.requested):
             try:
-                piece = self._queue.get(wait, _POLL_SECONDS)
+                piece = self._queue.get(timeout=_POLL_SECONDS)
             except queue.Empty:
-                if not wait:
-                    break
                 self.ended = self.timed_out = time.monotonic() > deadline
                 continue
             if not isinstance(piece, BaseException):

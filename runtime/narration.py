@@ -114,7 +114,7 @@ class Narration:
 
     def _best_attempt(self) -> Segment:
         while self._pieces[-1].pause is None:  # nothing is heard before its end anyway
-            self._more_words(wait=True)
+            self._next_piece(self._cancellation)
         once = self._settings.raw or self._settings.sampling.greedy
         for attempt in range(1 if once else _ATTEMPTS):
             chunks, reasons = zip(*self._attempt(attempt), strict=True)
@@ -141,10 +141,14 @@ class Narration:
         text = "".join(piece.text for piece in self._pieces)
         return text if self._settings.raw else text.lstrip()
 
-    def _more_words(self, *, wait: bool) -> Words | None:
-        if (piece := self._feed.take(self._cancellation, eager=True, wait=wait)) is None:
+    def _next_piece(self, cancellation: Cancellation) -> Piece | None:
+        if piece := self._feed.take(cancellation, eager=True):
+            self._pieces.append(piece)
+        return piece
+
+    def _more_words(self, cancellation: Cancellation) -> Words | None:
+        if (piece := self._next_piece(cancellation)) is None:
             return None
-        self._pieces.append(piece)
         vectors = self._prompter.embed(self._prompter.encode(piece.text))
         return Words(vectors, text_seconds(piece.text), last=piece.pause is not None)
 

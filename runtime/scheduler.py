@@ -1,5 +1,6 @@
 """Shares one engine between any number of callers: its own thread batches their tasks."""
 
+import os
 import queue
 import threading
 import weakref
@@ -10,7 +11,8 @@ from talkport.engines.engine import Array, Engine
 from talkport.engines.errors import BusyError, EngineError
 from talkport.engines.manifest import Manifest
 from talkport.runtime.batcher import Batcher
-from talkport.runtime.task import Message, Priming, Task
+from talkport.runtime.speech import Chunk, FinishReason
+from talkport.runtime.task import Priming, Task
 
 MAX_QUEUE = 1024
 
@@ -28,26 +30,27 @@ class Scheduler:
     def __init__(self, engine: Engine, manifest: Manifest, max_queue: int = MAX_QUEUE) -> None:
         self._worker = _Worker(engine, manifest)
         self._max_batch, self._max_queue = manifest.limits.max_batch, max_queue
+        self._admitting = threading.Lock()
         # Device memory is not the garbage collector's, and compiled kernels are saved on closing.
         self.close = weakref.finalize(self, self._worker.stop)
 
     def submit(self, task: Task) -> None:
         """Speech that has begun is never refused a place for its next segment."""
-        worker = self._worker
-        with worker.lock:
-            self._check_open()
+        self._check_open()
+        with self._admitting:
             full = self._wanted() >= self._max_batch + self._max_queue
             if full and task.playhead.first_audio is None:
                 raise BusyError(
                     f"All {self._max_batch} rows are in use, and the queue of {self._max_queue} "
                     "is full. Try again shortly."
                 )
-            worker.add(task)
+            self._worker.add(task)
+        self._check_open()  # or it may have come too late to be told
 
-    def receive(self, task: Task) -> Message:
+    def receive(self, task: Task) -> tuple[Chunk, FinishReason | None] | None:
         """Wait for a task's next message, and raise it if it is an error."""
         self._check_open()
-        if isinstance(message := task.outbox.get(), Exception):
+        if isinstance(message := task.outbox.get(), BaseException):
             raise message
         return message
 
@@ -69,6 +72,11 @@ class Scheduler:
         return sum(not task.cancelled for task in self._worker.tasks.copy())
 
     def _check_open(self) -> None:
+        if self._worker.process != os.getpid():
+            raise EngineError(
+                "This model was loaded before the process forked, and its threads did not come "
+                "along. Load it in the process that uses it."
+            )
         if self._worker.stopping:
             raise _closed()
 
@@ -80,25 +88,22 @@ class _Worker:
         self.tasks: set[Task] = set()  # waiting or in a row
         self.batcher = Batcher(engine, manifest, on_leave=self.tasks.discard)
         self.inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self.lock = threading.RLock()
         self.stopping = False
         self._engine = engine
-        self._thread = threading.Thread()
+        self.process = os.getpid()
+        self._thread = threading.Thread(target=self._work, name="talkport", daemon=True)
+        self._thread.start()
 
     def add(self, task: Task) -> None:
         self.tasks.add(task)
         self.inbox.put(task)
-        if not self._thread.is_alive():  # not yet, or not since a fork
-            self._thread = threading.Thread(target=self._work, name="talkport", daemon=True)
-            self._thread.start()
 
     def stop(self) -> None:
-        with self.lock:
-            self.stopping = True
+        if self.process != os.getpid():
+            return
+        self.stopping = True
         self.inbox.put(None)
-        if not self._thread.is_alive():
-            self._engine.close()
-        elif self._thread is not threading.current_thread():  # the collector may run on any
+        if self._thread is not threading.current_thread():  # the collector may run on any
             self._thread.join()
 
     def _work(self) -> None:
@@ -106,8 +111,7 @@ class _Worker:
             while not self.stopping:
                 self._take_mail(wait=not self.batcher.run_next())
         finally:
-            with self.lock:
-                self.stopping = True
+            self.stopping = True
             self._take_mail(wait=False)
             self.batcher.fail_all(_closed)
             self._engine.close()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from talkport.runtime.async_stream import AsyncStream, blocking
+from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.audio.clips import Clip
 from talkport.runtime.narrator import TEXT_TIMEOUT, Narrator
 from talkport.runtime.sampling import Sampling
@@ -97,8 +97,7 @@ class Synthesizer:
         self, text: str | Iterable[str] | AsyncIterable[str], **options: Unpack[SpeechOptions]
     ) -> AsyncStream:
         """`stream` for asyncio. Nothing in it blocks the event loop."""
-        source = blocking(text) if isinstance(text, AsyncIterable) else text
-        return AsyncStream(lambda: self.stream(source, **options))
+        return AsyncStream(lambda source: self.stream(source, **options), text)
 
     def stream_reply(
         self,

@@ -1,12 +1,11 @@
 """What the scheduler is asked to do, and the queue on which each task's results go back.
 
-The scheduler's thread moves a task on. Its reader only takes from `outbox` and adds words.
+The scheduler's thread moves a task on. Other threads only add words, and use its `outbox`.
 """
 
 import abc
 import math
 import queue
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,15 +20,8 @@ from talkport.runtime.speech import Chunk, FinishReason
 LARGEST_CHUNK = 8  # frames; longer ones would delay audio for little gain in speed
 
 
-@dataclass(frozen=True)
-class Starved:
-    """All that these words allow has been delivered."""
-
-    words: int
-
-
 # None says that the task is over, and has no more to give.
-Message = tuple[Chunk, FinishReason | None] | Starved | Exception | None
+Message = tuple[Chunk, FinishReason | None] | BaseException | None
 
 
 class Task(abc.ABC):

@@ -1,8 +1,8 @@
 """One prompt's way through the scheduler, as its reader sees it."""
 
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from talkport.runtime.prompt import Prompt
 from talkport.runtime.sampling import Sampling, plan_draws
 from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.speech import Chunk, FinishReason
-from talkport.runtime.task import LARGEST_CHUNK, Speaking, Starved, frame_limit
-
-_WORDS_AHEAD = 2 * LARGEST_CHUNK  # enough that a row need not pause between its reader's visits
+from talkport.runtime.task import Speaking, frame_limit
 
 # Chunks, the last of which comes with the reason. Closing it gives back all that it holds.
 Course = Generator[tuple[Chunk, FinishReason | None], None, None]
@@ -31,9 +29,8 @@ class Words:
     last: bool = False
 
 
-class MoreWords(Protocol):
-    def __call__(self, *, wait: bool) -> Words | None:
-        """The next of the words that are still arriving. None if there are none yet."""
+# Waits for the next of the words that are still arriving. None if it is cancelled meanwhile.
+MoreWords = Callable[[Cancellation], Words | None]
 
 
 class Utterance:
@@ -56,52 +53,48 @@ class Utterance:
         return request.more_words or request.next_word < len(request.words) - CLOSING_WORDS
 
     def run(self, scheduler: Scheduler, cancellation: Cancellation, playhead: Playhead) -> Course:
-        """The scheduler runs ahead to the end, so that a slow reader does not keep a row."""
-        request = self._request
-        task = Speaking(request, self._audio, self._max_frames, cancellation, playhead)
+        """It goes on to its end whether or not it is read, so that a slow reader keeps no row."""
+        task = Speaking(self._request, self._audio, self._max_frames, cancellation, playhead)
         # No row is held until there is enough to start on.
-        while request.starved and not cancellation.requested:
-            self._take_words(task, wait=True)
+        while self._request.starved and not cancellation.requested:
+            self._take_words(task, cancellation)
         if cancellation.requested:
             return
-        cancellation.wake = scheduler.wake
+        cancellation.wake, over = scheduler.wake, Cancellation()
+        feeder = threading.Thread(target=self._feed, args=[task, scheduler, over], daemon=True)
         try:
             scheduler.submit(task)
-            while not cancellation.requested:
-                if self._read_ahead(task):
-                    scheduler.wake()
-                if (message := scheduler.receive(task)) is None:
-                    return
-                if isinstance(message, Starved):
-                    self._wait_for_words(task, message.words)
-                    scheduler.wake()
-                elif isinstance(message, tuple):
-                    yield message
-                    if message[1]:
-                        return
+            if live := self._request.more_words:
+                feeder.start()
+            while (message := scheduler.receive(task)) and not message[1]:
+                yield message
+            over.request()
+            if message:
+                if live:
+                    feeder.join()  # the rest of the text is the next utterance's
+                yield message
         finally:
+            over.request()
             task.abandoned = True
             scheduler.wake()
 
-    def _read_ahead(self, task: Speaking) -> bool:
-        """Take words that are already there. Returns whether there were any."""
-        request, before = self._request, len(self._request.words)
-        while request.more_words and len(request.words) < request.next_word + _WORDS_AHEAD:
-            if request.stopped or not self._take_words(task, wait=False):
-                break
-        return len(request.words) > before
+    def _feed(self, task: Speaking, scheduler: Scheduler, over: Cancellation) -> None:
+        request = self._request
+        most = request.prompt.lead + request.prompt.room + self._audio.lead_steps
+        try:
+            while request.more_words and len(request.words) <= most and not over.requested:
+                self._take_words(task, over)
+                scheduler.wake()
+        except BaseException as error:  # raised again in the reader's thread
+            task.outbox.put(error)
+            task.abandoned = True
+            scheduler.wake()
 
-    def _wait_for_words(self, task: Speaking, had: int) -> None:
-        while len(self._request.words) == had and not task.cancelled:
-            self._take_words(task, wait=True)
-
-    def _take_words(self, task: Speaking, *, wait: bool) -> bool:
+    def _take_words(self, task: Speaking, cancellation: Cancellation) -> None:
         assert self._more_words
-        if (words := self._more_words(wait=wait)) is None:
-            return False
-        task.allow(words.seconds)
-        self._request.add_words(words.vectors, last=words.last)
-        return True
+        if words := self._more_words(cancellation):
+            task.allow(words.seconds)
+            self._request.add_words(words.vectors, last=words.last)
 
 
 def joined(chunks: list[Chunk], manifest: Manifest) -> Chunk:

@@ -72,7 +72,8 @@ def test_the_commands_write_what_they_name(desk, name):
 @pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")  # random weights again
 @pytest.mark.parametrize("name", ["README.md", "docs/scheduling.md", "docs/voices.md"])
 def test_the_python_examples_run(desk, name):
-    assert (examples := blocks(ROOT / name, "python"))
+    examples = blocks(ROOT / name, "python")
+    assert examples
     for example in examples:
         exec(example, {"tts": desk})
 
@@ -80,7 +81,8 @@ def test_the_python_examples_run(desk, name):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]

@@ -60,11 +60,11 @@ class TextFeed:
     def timed_out(self) -> bool:
         return self._arrivals is not None and self._arrivals.timed_out
 
-    def take(self, cancellation: Cancellation, *, eager: bool, wait: bool = True) -> Piece | None:
-        """None if the text is exhausted, or if more is needed and is not to be waited for."""
+    def take(self, cancellation: Cancellation, *, eager: bool) -> Piece | None:
+        """None if the text is exhausted, or the wait for more is cancelled."""
         while not ((piece := self._segmenter.next(eager=eager)) or self.exhausted):
             assert self._arrivals
-            if (fragment := self._arrivals.take(cancellation, wait=wait)) is not None:
+            if (fragment := self._arrivals.take(cancellation)) is not None:
                 self._add(self._cleaner.feed(fragment), last=False)
             elif self._arrivals.ended:
                 self._add(self._cleaner.finish(), last=True)

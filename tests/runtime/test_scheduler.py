@@ -99,11 +99,14 @@ def test_a_later_segment_is_not_refused(bundle):
             assert rest.result(60)
 
 
-def test_readers_that_stall_keep_no_row_and_lose_nothing(tts):
-    options = {"sampling": seeded(), "max_frames": 40}
-    streams = [tts.stream(TEXT, **options) for _ in range(9)]  # more than rows and queue hold
+@pytest.mark.parametrize("live", [False, True])
+def test_readers_that_stall_keep_no_row_and_lose_nothing(tts, live):
+    text, options = TEXT * 12, {"sampling": seeded(), "max_frames": 60, "layout": "streamed"}
+    # More than the rows and the queue hold.
+    streams = [tts.stream(list(text) if live else text, **options) for _ in range(9)]
     firsts = [next(stream) for stream in streams]
-    solo = tts.speak(TEXT, **options).codes.tolist()
+    wait_until(lambda: load_of(tts) == (0, 0))
+    solo = tts.speak(text, **options).codes.tolist()
     assert [codes_of([a, *rest]) for a, rest in zip(firsts, streams, strict=True)] == [solo] * 9
 
 
@@ -144,6 +147,14 @@ def test_a_dropped_model_ends_its_thread_but_not_its_open_streams(bundle):
     wait_until(lambda: set(threading.enumerate()) <= before)
 
 
+def test_a_forked_process_is_told_to_load_its_own(tts):
+    with (
+        mock.patch("os.getpid", return_value=-1),
+        pytest.raises(talkport.EngineError, match="fork"),
+    ):
+        tts.speak(TEXT)
+
+
 def test_async_streams_give_the_solo_codes_from_whole_or_async_text(tts):
     options = {"sampling": seeded(), "max_frames": 20, "layout": "streamed"}
 
@@ -163,9 +174,14 @@ def test_async_streams_give_the_solo_codes_from_whole_or_async_text(tts):
 
 
 def test_cancelling_the_task_frees_the_row_and_errors_reach_the_awaiter(tts):
+    source_closed = asyncio.Event()
+
     async def stalling():
         yield "Hello the"
-        await asyncio.Event().wait()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            source_closed.set()
 
     async def failing():
         yield "Hello the"
@@ -178,8 +194,11 @@ def test_cancelling_the_task_frees_the_row_and_errors_reach_the_awaiter(tts):
             await asyncio.wait_for(anext(stream), 0.05)
         assert (stream.finish_reason, [chunk async for chunk in stream]) == ("cancelled", [])
         wait_until(lambda: load_of(tts) == (0, 0))
+        await asyncio.wait_for(source_closed.wait(), 60)
+        refused = tts.stream_async(TEXT, speaker="bob")
         with pytest.raises(InputError, match="Unknown speaker"):
-            await anext(tts.stream_async(TEXT, speaker="bob"))
+            await anext(refused)
+        assert refused.finish_reason is None
         with pytest.raises(KeyError, match="from the source"):
             [chunk async for chunk in tts.stream_async(failing())]
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 
-from talkport.runtime.async_stream import blocking
 from talkport.runtime.narrator import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
@@ -32,8 +31,6 @@ class LiveSession:
                 await self._socket.close(code)
             else:
                 await self._socket.close()
-            finally:
-                self._fragments.put_nowait(None)  # frees the thread that waits for them
 
     async def _start(self) -> LiveStart:
         try:
@@ -44,7 +41,7 @@ class LiveSession:
             raise ApiError(408, "invalid_request", message) from None
 
     async def _speak(self, fields: LiveStart) -> None:
-        done = await self._speaker.speak(blocking(self._text()), fields, self._audio, whole=False)
+        done = await self._speaker.speak(self._text(), fields, self._audio, whole=False)
         await self._socket.send_json(done)
 
     async def _audio(self, data: bytes) -> None:

@@ -60,6 +60,7 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             ws_max_size=limits.json,
+            ws_ping_timeout=None,  # a ping queues behind the audio that a player has yet to read
             ws_per_message_deflate=False,
         )
         super().__init__(config)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from talkport.engines.errors import redirected_warnings, refusing_ignored_options
-from talkport.runtime.async_stream import AsyncStream
+from talkport.runtime.async_stream import AsyncStream, Text
 from talkport.runtime.audio.encoder import AudioEncoder
 from talkport.runtime.audio.files import check_sample_rate
 from talkport.runtime.narrator import Narrator
@@ -30,7 +30,7 @@ class Speaker:
     metrics: Metrics
 
     async def speak(
-        self, text: str | Iterable[str], fields: SpeechFields, deliver: Deliver, *, whole: bool
+        self, text: Text, fields: SpeechFields, deliver: Deliver, *, whole: bool
     ) -> dict[str, Any]:
         """Deliver the audio, and return the event that ends it. Cancelling this stops the speech.
 
@@ -50,16 +50,16 @@ class Speaker:
             self.metrics.speeches.labels(outcome).inc()
 
     async def _speak(
-        self, text: str | Iterable[str], fields: SpeechFields, deliver: Deliver, whole: bool
+        self, text: Text, fields: SpeechFields, deliver: Deliver, whole: bool
     ) -> dict[str, Any]:
         playhead, route = Playhead(), "speech" if isinstance(text, str) else "live"
         seed, seconds, cuts = None, 0.0, list[str]()
 
-        def start() -> Stream:
+        def start(source: str | Iterable[str]) -> Stream:
             nonlocal seed
             options = fields.narrate_options() | self.voices.narrate_options(fields.voice)
             with refusing_ignored_options(), redirected_warnings(_warn_once):
-                narration = self.narrator.narrate(text, **options)
+                narration = self.narrator.narrate(source, **options)
             seed = narration.seed
             return Stream(narration.play)
 
@@ -68,7 +68,7 @@ class Speaker:
             # Once it is speaking, the library warns only of words left unsaid, which may happen
             # even if the finish reason is "stop".
             with redirected_warnings(cuts.append):
-                async with AsyncStream(start) as stream:
+                async with AsyncStream(start, text) as stream:
                     async for chunk in stream:
                         if len(chunk.audio):
                             data = await asyncio.to_thread(encoder.encode, chunk.audio)

@@ -33,7 +33,6 @@ from talkport.runtime.serving.triton.metrics import Metrics
 from talkport.runtime.serving.triton.repository import BUNDLE_FOLDER, VOICES_FOLDER
 from talkport.runtime.serving.triton.responder import Responder
 from talkport.runtime.serving.triton.voices import SUFFIX, SavedVoices
-from talkport.runtime.speech import CUT_SHORT
 from talkport.runtime.stream import Stream
 
 Default = TypeVar("Default")
@@ -124,6 +123,7 @@ class TritonPythonModel:
         """The outcome and, unless the speech was finished, an error's message."""
         with refusing_ignored_options():
             narration = self._narrator.narrate(**read_options(tensors, self._voices))
+        warned = len(responder.warnings)
         with Stream(narration.play) as stream:
             responder.stream = stream
             for chunk in stream:
@@ -133,8 +133,9 @@ class TritonPythonModel:
         if (reason := stream.finish_reason) in (None, "cancelled"):
             return "cancelled", "The request was cancelled."
         responder.send_reason(str(reason))
-        if advice := CUT_SHORT.get(reason):  # an error too, for clients that take only the audio
-            return "cut", f"The speech was cut: {advice}."
+        # While speaking, the library warns only of words left unsaid, even if the reason is "stop".
+        if cuts := responder.warnings[warned:]:
+            return "cut", cuts[0]  # an error too, for clients that take only the audio
         return "finished", ""
 
 
