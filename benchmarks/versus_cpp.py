@@ -7,12 +7,11 @@ import argparse
 import importlib.metadata
 import json
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
-
-from benchmarks.versus_upstream import measure
 
 import talkport
 from talkport.engines.bundle import open_bundle
@@ -85,7 +84,7 @@ def main() -> None:
     results: dict[str, list[dict[str, Any]]] = {name: [] for name in lines}
     for turn in range(arguments.rounds):
         for name in reversed(lines) if turn % 2 else lines:
-            results[name].append(measure(lines[name]))
+            results[name].append(json.loads(subprocess.check_output(list(map(str, lines[name])))))
             print(name, json.dumps(results[name][-1]), flush=True)
     if len({(run["frames"], run["code_sum"]) for runs in results.values() for run in runs}) > 1:
         sys.exit("The runs drew different codes, so their times cannot be compared.")

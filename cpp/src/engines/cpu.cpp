@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <future>
 #include <thread>
 
 #include "engines/onnx_runtime.h"
@@ -73,9 +74,15 @@ class CpuCall : public Call {
 class CpuEngine : public Engine {
  public:
   CpuEngine(const Bundle& bundle, int threads) : Engine(bundle.manifest) {
+    // Loading is mostly packing weights, which a session does on one thread.
+    const auto policy = threads == 1 ? std::launch::deferred : std::launch::async;
+    const auto load = [&](const std::string& name) { return OnnxSession(bundle, name, threads); };
+    std::map<std::string, std::future<OnnxSession>> loading;
+    for (const auto& graph : manifest_.graphs)
+      loading[graph.first] = std::async(policy, load, graph.first);
     std::map<std::string, int64_t> sizes;
     for (const auto& [name, graph] : manifest_.graphs) {
-      sessions_.try_emplace(name, bundle, name, threads);
+      sessions_.emplace(name, loading.at(name).get());
       for (const TensorSpec& spec : graph.tensors()) {
         int64_t& size = sizes[spec.buffer()];
         size = std::max(size, spec.bytes(manifest_.limits.longest_call(name)));
