@@ -25,7 +25,7 @@ from talkport.engines.onnx_runtime import (
     open_session,
 )
 
-_CALLS_KEPT = 256  # of the thousands of spans and lengths that a busy server comes across
+_CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
 
 
 class CpuEngine:
@@ -57,14 +57,14 @@ class CpuEngine:
         key = (graphs, range(min(rows), max(rows) + 1), length)
         call = self._calls.pop(key) if key in self._calls else self._make_call(*key)
         self._calls[key] = call
-        if len(self._calls) > _CALLS_KEPT:
+        if len(self._calls) > _CALLS_KEPT * self._max_batch:
             del self._calls[next(iter(self._calls))]
         return call
 
     def clear(self, graph: str, row: int, role: Role) -> None:
         for spec in self._graphs[graph].inputs:
             if spec.role is role:
-                self._view(spec, range(row, row + 1), 1).fill(0)
+                self._buffers[spec.buffer].reshape(self._max_batch, -1)[row] = 0
 
     def read_state(self, graph: str, row: int) -> dict[str, Array]:
         return {

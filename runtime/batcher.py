@@ -17,7 +17,7 @@ from talkport.runtime.task import LARGEST_CHUNK, Message, Task
 
 # For an engine on which every token and row adds to a call's time.
 _COSTLY_PREFILL = 32  # tokens in a round
-_COSTLY_FRAMES = 16  # in a codec call; more would only overflow the processor's caches
+_COSTLY_SAMPLES = 1 << 15  # in a codec call; more would only overflow the processor's caches
 
 
 class Batcher:
@@ -32,6 +32,7 @@ class Batcher:
         self._piece = manifest.limits.max_prefill
         if not engine.pads_freely:
             self._piece = min(self._piece, _COSTLY_PREFILL)
+        self._most_frames = _COSTLY_SAMPLES // manifest.audio.frame_samples
         self._on_leave = on_leave
         self._waiting: collections.deque[Task] = collections.deque()
         self.rows: dict[int, Task] = {}  # in order of arrival
@@ -138,7 +139,7 @@ class Batcher:
         if not self._pads_freely:  # then only neighbours that need no padding
             alike = {row for row in due if self.rows[row].pending == frames}
             low = high = urgent
-            while (high - low + 2) * frames <= _COSTLY_FRAMES and {low - 1, high + 1} & alike:
+            while (high - low + 2) * frames <= self._most_frames and {low - 1, high + 1} & alike:
                 low, high = (low - 1, high) if low - 1 in alike else (low, high + 1)
             return list(range(low, high + 1))
         if frames < LARGEST_CHUNK:

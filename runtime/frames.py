@@ -1,6 +1,6 @@
 """The frame loop: the talker and any predictor, for requests that each hold a row."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,11 +71,12 @@ class Request:
 
 def frames_of(steps: Sequence[Array] | Array, audio: AudioFormat) -> Array:
     """The frames that these steps complete, as the codec takes them."""
-    drawn = np.reshape(steps, (-1, audio.codebooks))
-    index = np.arange(len(drawn) - audio.lead_steps)[:, None] + audio.code_delays
+    drawn = np.array(steps, np.int32).reshape(-1, audio.codebooks)
+    if audio.lead_steps:
+        index = np.arange(len(drawn) - audio.lead_steps)[:, None] + audio.code_delays
+        drawn = np.take_along_axis(drawn, index, 0)
     # A model with delays can draw its start and end markers anywhere.
-    frames = np.minimum(np.take_along_axis(drawn, index, 0), np.subtract(audio.code_counts, 1))
-    return np.asarray(frames, np.int32)
+    return np.asarray(np.minimum(drawn, np.subtract(audio.code_counts, 1)), np.int32)
 
 
 class FrameLoop:
@@ -117,36 +118,44 @@ class FrameLoop:
         return self._run(tokens, 1, draw=True)
 
     def _run(self, tokens: Mapping[int, tuple[Array, Array]], length: int, *, draw: bool) -> Call:
-        call = self._engine.bind(self._graphs if draw else _PREFILL, tokens.keys(), length)
+        graphs = self._graphs if draw else _PREFILL
+        call = self._engine.bind(graphs, tokens.keys(), length)
         arrays = call.arrays
+        names, recent = _IDLE.keys() & arrays.keys(), arrays.get("recent")
+        columns = [(name, arrays[name]) for name in (*names, "position")]
         for index, row in enumerate(call.rows):
-            request, values = self._requests.get(row), _IDLE
+            request = self._requests.get(row)
             if request is not None and row in tokens:
-                values = _inputs(request, *tokens[row], arrays.get("recent")) | {"active": draw}
-            for name in values.keys() & arrays.keys():
-                arrays[name][index] = values[name]
-            # An idle row still writes its cache, so it is aimed at its next unused slot.
-            arrays["position"][index] = request.position if request else 0
+                values = _inputs(request, *tokens[row], recent, draw)
+            else:  # an idle row still writes its cache, so it is aimed at its next unused slot
+                values = _IDLE | {"position": request.position if request else 0}
+            for name, column in columns:
+                column[index] = values[name]
         call.run()
-        for row in tokens:
-            self._requests[row].position += length
-            self._record(call, row, draw=draw)
+        self._record(call, graphs, tokens, length, draw=draw)
         return call
 
-    def _record(self, call: Call, row: int, *, draw: bool) -> None:
-        request, index = self._requests[row], row - call.rows.start
-        for graph in self._graphs if draw else _PREFILL:
-            status = call.arrays[f"{graph}_status"].item(index)
-            if status == _NOT_FINITE:
-                request.error = not_finite(graph, len(request.steps))
-                # Masked or not, a NaN left in the cache would poison the row's next request.
-                self._engine.clear(graph, row, Role.CACHE)
-                return
-            if draw and status == _STOPPED:
-                request.stopped = True
-                return
-        if draw:
-            request.steps.append(call.arrays["frame"][index].copy())
+    def _record(
+        self, call: Call, graphs: tuple[str, ...], rows: Iterable[int], length: int, *, draw: bool
+    ) -> None:
+        arrays = call.arrays
+        statuses = {graph: arrays[f"{graph}_status"].tolist() for graph in graphs}
+        frames = arrays["frame"].copy()
+        for row in rows:
+            request, index = self._requests[row], row - call.rows.start
+            request.position += length
+            for graph, status in statuses.items():
+                if status[index] == _NOT_FINITE:
+                    request.error = not_finite(graph, len(request.steps))
+                    # Masked or not, a NaN left in the cache would poison the row's next request.
+                    self._engine.clear(graph, row, Role.CACHE)
+                    break
+                if draw and status[index] == _STOPPED:
+                    request.stopped = True
+                    break
+            else:
+                if draw:
+                    request.steps.append(frames[index])
 
 
 def not_finite(stage: str, frame: int) -> EngineError:
@@ -156,9 +165,13 @@ def not_finite(stage: str, frame: int) -> EngineError:
     )
 
 
-def _inputs(request: Request, embeds: Array, codes: Array, recent: Array | None) -> dict[str, Any]:
+def _inputs(
+    request: Request, embeds: Array, codes: Array, recent: Array | None, active: bool
+) -> dict[str, Any]:
     draws, step = request.draws, len(request.steps)
     return {
+        "active": active,
+        "position": request.position,
         "embeds": embeds,
         "codes": codes,
         "step": step,

@@ -79,6 +79,7 @@ class Speaking(Task):
         super().__init__(cancellation, playhead)
         self.request, self._audio, self._max_frames = request, audio, max_frames
         self._lead_steps, self._size = audio.lead_steps, 1
+        self._chunk_end = audio.lookahead_frames + 1
         self._reason: FinishReason | None = None
         self._seconds = 0.0
         self.allow(request.prompt.seconds)
@@ -96,9 +97,11 @@ class Speaking(Task):
 
     @property
     def due(self) -> bool:
-        pending, held_back = self.pending, max(self._audio.lookahead_frames - self.sent, 0)
-        waits = pending > 0 and self.request.starved
-        return pending >= held_back + self._size or waits or self._ending() is not None
+        request = self.request
+        made = len(request.steps) - self._lead_steps
+        if made >= self._chunk_end or made >= self._limit[0] or request.stopped:
+            return True
+        return request.more_words and made > self.sent and request.starved
 
     @property
     def finished(self) -> bool:
@@ -110,6 +113,7 @@ class Speaking(Task):
 
     def record(self, codes: Array, samples: Array, codec: CodecRows, row: int) -> Message:
         self.sent, self._size = self.sent + len(codes), min(self._size + 1, LARGEST_CHUNK)
+        self._chunk_end = max(self.sent, self._audio.lookahead_frames) + self._size
         rate = self._audio.sample_rate
         self.playhead.deliver(len(samples) / rate)
         return Chunk(audio=samples, sample_rate=rate, codes=codes), self._reason

@@ -66,7 +66,7 @@ def test_the_stream_nearest_to_running_dry_is_decoded_first(watched):
     watched.run(lambda: all(caller.chunks for caller in callers))
     callers[1].cancellation.request()  # so that the others are not neighbours
     for caller in callers:
-        caller.task._size = 8
+        caller.task._chunk_end = 0
     for near, far in (2, 0), (0, 2):
         with mock.patch.object(type(callers[0].task), "due", False):
             watched.run(lambda: callers[0].task.pending >= 8 <= callers[2].task.pending)
