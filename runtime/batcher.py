@@ -16,8 +16,8 @@ from talkport.runtime.frames import FrameLoop, not_finite
 from talkport.runtime.task import LARGEST_CHUNK, Message, Task
 
 # For an engine on which every token and row adds to a call's time.
-_COSTLY_PREFILL = 32  # tokens in a round
-_COSTLY_SAMPLES = 1 << 15  # in a codec call; more would only overflow the processor's caches
+_COSTLY_PREFILL = 64  # tokens in a round
+_COSTLY_SAMPLES = 1 << 14  # in a codec call; more would only overflow the processor's caches
 
 
 class Batcher:
@@ -30,9 +30,10 @@ class Batcher:
         self._codec.prepare(LARGEST_CHUNK)
         self._limits, self._pads_freely = manifest.limits, engine.pads_freely
         self._piece = manifest.limits.max_prefill
+        self._most_frames = manifest.limits.max_batch * LARGEST_CHUNK
         if not engine.pads_freely:
             self._piece = min(self._piece, _COSTLY_PREFILL)
-        self._most_frames = _COSTLY_SAMPLES // manifest.audio.frame_samples
+            self._most_frames = _COSTLY_SAMPLES // manifest.audio.frame_samples
         self._on_leave = on_leave
         self._waiting: collections.deque[Task] = collections.deque()
         self.rows: dict[int, Task] = {}  # in order of arrival
@@ -136,16 +137,19 @@ class Batcher:
     def _company(self, urgent: int, due: list[int]) -> list[int]:
         """The rows that share a call with the one that is nearest to running dry."""
         frames = self.rows[urgent].pending
-        if not self._pads_freely:  # then only neighbours that need no padding
-            alike = {row for row in due if self.rows[row].pending == frames}
-            low = high = urgent
-            while (high - low + 2) * frames <= self._most_frames and {low - 1, high + 1} & alike:
-                low, high = (low - 1, high) if low - 1 in alike else (low, high + 1)
-            return list(range(low, high + 1))
-        if frames < LARGEST_CHUNK:
+        if (
+            frames >= LARGEST_CHUNK
+        ):  # taking others along puts them in step, so later calls are full
+            size = max(self._most_frames // LARGEST_CHUNK, 1)
+            block = {row: task for row, task in self.rows.items() if row // size == urgent // size}
+            return [row for row, task in block.items() if task.pending or row in due]
+        if self._pads_freely:
             return due
-        # Taking everyone along puts them in step, so that later calls are full.
-        return [row for row, task in self.rows.items() if task.pending or row in due]
+        alike = {row for row in due if self.rows[row].pending == frames}
+        low = high = urgent
+        while (high - low + 2) * frames <= self._most_frames and {low - 1, high + 1} & alike:
+            low, high = (low - 1, high) if low - 1 in alike else (low, high + 1)
+        return list(range(low, high + 1))
 
     def _deliver(self, rows: list[int]) -> None:
         chunks = {row: self.rows[row].next_codes() for row in rows}

@@ -79,7 +79,10 @@ class Segmenter:
         return None
 
     def _find_end(self, text: str, complete: bool) -> tuple[int, float] | None:
-        fitting = bisect.bisect(range(1, len(text) + 1), 1.0, key=lambda n: self._load(text[:n]))
+        if self._load(text) <= 1:
+            fitting = len(text)
+        else:
+            fitting = bisect.bisect(range(1, len(text)), 1.0, key=lambda n: self._load(text[:n]))
         places = range(max(self._given, 1), fitting + 1)
         # A sentence should not have to wait for the next one's first word.
         lookahead = " The" if self.hasty and not complete else ""

@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from talkport.runtime import batcher
 from talkport.runtime.batcher import Batcher
 from talkport.runtime.codec import CodecRows
 from talkport.runtime.frames import FrameLoop
@@ -56,15 +57,16 @@ def test_a_long_prompt_is_read_in_pieces_between_a_live_streams_steps(watched):
     watched.run(lambda: live.chunks)
     long = watched.call("z" * 300)
     calls = [call for call in watched.run(lambda: long.chunks) if call != ("decode", [0])]
-    # 310 tokens, in pieces of 32 that overlap by one. Its first chunk waits for nothing.
-    rounds = [("prefill", [1]), ("step", [0])] * 9
+    # 310 tokens, in pieces of 64 that overlap by one. Its first chunk waits for nothing.
+    rounds = [("prefill", [1]), ("step", [0])] * 4
     assert calls == [*rounds, ("prefill", [1]), ("decode", [1])]
 
 
 def test_the_stream_nearest_to_running_dry_is_decoded_first(watched):
+    watched.batcher._most_frames = 8
     callers = [watched.call() for _ in range(3)]
     watched.run(lambda: all(caller.chunks for caller in callers))
-    callers[1].cancellation.request()  # so that the others are not neighbours
+    callers[1].cancellation.request()
     for caller in callers:
         caller.task._chunk_end = 0
     for near, far in (2, 0), (0, 2):
@@ -77,19 +79,31 @@ def test_the_stream_nearest_to_running_dry_is_decoded_first(watched):
         ]
 
 
-@pytest.mark.parametrize("pads_freely", [False, True])
-def test_the_codec_is_batched(bundle, monkeypatch, pads_freely):
+@pytest.mark.parametrize(
+    ("pads_freely", "frames_that_fit", "expected"),
+    [
+        (True, 8, [[0, 1, 2]]),
+        (False, 32, [[0, 1, 2]]),
+        (False, 16, [[0, 1], [2]]),
+        (False, 8, [[0], [1], [2]]),
+    ],
+)
+def test_the_codec_is_batched_as_far_as_it_pays(
+    bundle, monkeypatch, pads_freely, frames_that_fit, expected
+):
     rig = Rig(bundle)
     rig.engine.pads_freely = pads_freely
+    monkeypatch.setattr(
+        batcher, "_COSTLY_SAMPLES", frames_that_fit * rig.manifest.audio.frame_samples
+    )
     watched = Watched(rig, monkeypatch)
     first = watched.call()
     watched.run(lambda: len(first.chunks) == 3)
-    watched.call(), watched.call()
-    calls = watched.run(lambda: len(first.chunks) == 12)
-    # The first is out of step with the others, and only free padding lets them share a call.
-    assert [rows for kind, rows in calls if kind == "decode"][-2:] == (
-        [[0, 1, 2]] * 2 if pads_freely else [[1, 2], [0]]
-    )
+    watched.call(), watched.call()  # out of step with the first
+    calls = watched.run(lambda: len(first.chunks) == 13)
+    decoded = [rows for kind, rows in calls if kind == "decode"]
+    assert decoded[0] == [1]
+    assert sorted(decoded[-len(expected) :]) == expected
 
 
 def test_a_cancelled_row_goes_to_the_next_in_line_at_the_next_call(watched):
