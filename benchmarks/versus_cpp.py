@@ -15,7 +15,7 @@ from typing import Any
 
 import talkport
 from talkport.engines.bundle import open_bundle
-from talkport.runtime.bench import _peak_memory_mb, sample_text
+from talkport.runtime.bench import measure_peak_memory_mb, sample_text
 
 BUILD = Path(__file__).parents[1] / "build"
 WARM_UP_FRAMES = 3  # as in cpp/tools/bench.cpp
@@ -40,7 +40,7 @@ def time_python(bundle: Path, text: str, frames: int, threads: int) -> dict[str,
         "code_sum": code_sum,
         "first_audio_ms": 1000 * first_audio,
         "load_seconds": load_seconds,
-        "peak_memory_mb": _peak_memory_mb(),
+        "peak_memory_mb": measure_peak_memory_mb(),
     }
 
 

@@ -94,7 +94,7 @@ def bench(
         stage_ms_per_frame={name: median[name] for name in narrator.engine.seconds},
         host_ms_per_frame=median["host"],
         load_seconds=load_seconds,
-        peak_memory_mb=_peak_memory_mb(),
+        peak_memory_mb=measure_peak_memory_mb(),
     )
 
 
@@ -125,7 +125,7 @@ def _run(
     return {"frames": frames, "rtf": total / sum(seconds), **per_frame}, playheads
 
 
-def _peak_memory_mb() -> float | None:
+def measure_peak_memory_mb() -> float | None:
     if sys.platform == "win32":
         return None
     if sys.platform == "linux":

@@ -34,7 +34,9 @@ typedef enum talkport_status {
   TALKPORT_INPUT_ERROR = 2,  /* an argument, the text, an option or a voice file cannot be used */
   TALKPORT_BUNDLE_ERROR = 3, /* the bundle is missing, damaged or too new */
   TALKPORT_ENGINE_ERROR = 4, /* a back end is unavailable, or a stage failed while running */
-  TALKPORT_OUT_OF_MEMORY = 5
+  TALKPORT_OUT_OF_MEMORY = 5,
+  TALKPORT_CUT_SHORT = 6,            /* the speech was cut, and there was no `finish` to say so */
+  TALKPORT_STATUS_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_status;
 
 /* One line on the calling thread's latest status other than TALKPORT_OK, or "" if there was none.
@@ -103,7 +105,7 @@ typedef struct talkport_speak_options {
   const char* instruct;        /* how to speak, the scene, or the user's turn */
   const char* layout;          /* "whole" or "streamed": how the model is shown the text */
   const talkport_voice* voice; /* loaded for this bundle */
-  uint64_t seed;               /* talkport_speak_defaults draws a fresh one */
+  uint64_t seed;               /* drawn by talkport_speak_defaults; change it for another take */
   double temperature;          /* 0 to 100 */
   double top_p;                /* above 0 and at most 1 */
   double repetition_penalty;   /* 0.01 to 100 */
@@ -134,11 +136,12 @@ typedef struct talkport_chunk {
 typedef int (*talkport_chunk_callback)(const talkport_chunk* chunk, void* user);
 
 typedef enum talkport_finish {
-  TALKPORT_FINISH_NONE = 0,       /* the call failed or was cancelled */
-  TALKPORT_FINISH_STOP = 1,       /* the model ended the speech */
-  TALKPORT_FINISH_MAX_FRAMES = 2, /* the caller's own limit was reached */
-  TALKPORT_FINISH_BUDGET = 3,     /* cut short: it ran far longer than its text should take */
-  TALKPORT_FINISH_CONTEXT = 4     /* cut short: the bundle's context is full */
+  TALKPORT_FINISH_NONE = 0,          /* the call failed or was cancelled */
+  TALKPORT_FINISH_STOP = 1,          /* the model ended the speech */
+  TALKPORT_FINISH_MAX_FRAMES = 2,    /* the caller's own limit was reached */
+  TALKPORT_FINISH_BUDGET = 3,        /* cut short: it ran far longer than its text should take */
+  TALKPORT_FINISH_CONTEXT = 4,       /* cut short: the bundle's context is full */
+  TALKPORT_FINISH_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_finish;
 
 /* Speaks `text` as it is, in one piece, and returns after the last chunk. Bad input fails before

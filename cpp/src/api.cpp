@@ -206,6 +206,10 @@ talkport_status talkport_speak(talkport_model* model, const char* text,
         text, chosen, voice ? &voice->reference : nullptr,
         [&](const talkport_chunk& chunk) { return on_chunk(&chunk, user) == 0; });
     if (!reason) throw tp::Error(TALKPORT_CANCELLED, {"The chunk callback cancelled the speech."});
-    if (finish) *finish = reason;
+    if (finish) {
+      *finish = reason;
+    } else if (reason != TALKPORT_FINISH_STOP && reason != TALKPORT_FINISH_MAX_FRAMES) {
+      throw tp::Error(TALKPORT_CUT_SHORT, {"The speech was cut short. A finish says why."});
+    }
   });
 }

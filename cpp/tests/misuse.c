@@ -144,6 +144,17 @@ static void layout(void) {
   EXPECT(offsetof(talkport_chunk, codes) == 16 && offsetof(talkport_chunk, codebooks) == 32);
 }
 
+/* The bundle must be one that never stops among its best few codes. */
+static void unnoticed_cut(const char* folder, const talkport_load_options* silent) {
+  talkport_speak_options options = defaults();
+  talkport_model* endless = NULL;
+  options.seed = 1;
+  options.max_frames = TALKPORT_DEFAULT;
+  EXPECT(talkport_load(folder, silent, &endless) == TALKPORT_OK);
+  EXPECT(talkport_speak(endless, "Hi.", &options, count, NULL, NULL) == TALKPORT_CUT_SHORT);
+  talkport_model_free(endless);
+}
+
 int main(int argc, char** argv) {
   talkport_load_options options;
   EXPECT(argc == 4 && !*talkport_last_error());
@@ -157,6 +168,7 @@ int main(int argc, char** argv) {
   bad_options(argv[1]);
   EXPECT(chunks == 0);
   cancellation(argv[2]);
+  unnoticed_cut(argv[3], &options);
   voice_outlives_its_model(argv[2], argv[3]);
   talkport_model_free(model);
   puts(talkport_version());

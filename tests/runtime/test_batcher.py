@@ -128,6 +128,7 @@ def test_speech_that_has_begun_waits_ahead_of_new_requests(watched):
 
 
 def test_priming_a_voice_takes_turns_with_live_streams(watched):
+    watched.batcher._most_frames = 8
     live = watched.call()
     watched.run(lambda: live.chunks)
     watched.batcher.add(priming := Priming(np.zeros((24, 4), np.int32)))
