@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from torch.onnx._internal.exporter import _registration
 
 from talkport.exporter.export import export
 from talkport.exporter.model_name import local_folder
@@ -16,6 +17,10 @@ from talkport.exporter.options import ExportOptions
 from tests.checkpoints import make_checkpoint
 from tests.reference.recording import RECORDED
 from tests.traces import reusing_traces
+
+# Each trace would build this same list of operators again, which takes over a second.
+torch_api = _registration.onnxscript_apis
+torch_api.get_torchlib_ops = functools.cache(torch_api.get_torchlib_ops)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -41,7 +41,7 @@ def top_values(x: Tensor, count: Tensor, width: int) -> Tensor:
     values, _ = torch.onnx.ops.symbolic_multi_out(
         "TopK", [x, count], dtypes=[x.dtype, torch.int64], shapes=[unknown, unknown]
     )
-    padding = torch.cat([torch.tensor([0, 0, 0]), width - count])
+    padding = torch.cat([torch.tensor([0, 0, 0]), torch.tensor([width]) - count])
     return torch.onnx.ops.symbolic("Pad", [values, padding], dtype=x.dtype, shape=(batch, width))
 
 

@@ -1,6 +1,9 @@
 """Exports a few layers on their own, and runs them in ONNX Runtime."""
 
+from unittest import mock
+
 import onnxruntime
+from torch.export import ExportedProgram
 
 from talkport.exporter import tracing
 from talkport.exporter.stages.stage import Stage
@@ -17,6 +20,8 @@ def compile_stage(folder, inputs, outputs, function, **modules):
     stage.inputs, stage.outputs = inputs, outputs
     for name, module in modules.items():
         stage.add_module(name, module)
-    tracing.save(tracing.trace(stage), folder / "stage.onnx", lambda share: None)
+    # An operator that needs decomposing would have its stage traced three more times.
+    with mock.patch.object(ExportedProgram, "run_decompositions", side_effect=AssertionError):
+        tracing.save(tracing.trace(stage), folder / "stage.onnx", lambda share: None)
     session = onnxruntime.InferenceSession(folder / "stage.onnx")
     return lambda **arrays: session.run(None, arrays)
