@@ -16,6 +16,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.chart import bar_chart
 from benchmarks.floor import bytes_per_frame, matrix_speed, read_bandwidth
 from talkport.runtime.bench import TEXT
 
@@ -97,6 +98,7 @@ def parse() -> argparse.Namespace:
     add("--upstream-python", type=Path, help="a Python that has qwen-tts")
     # Without bf16 instructions, torch's bf16 convolutions are so slow that they would flatter us.
     add("--upstream-types", nargs=2, metavar=("MODEL", "CODEC"), default=["bfloat16", "float32"])
+    add("--chart", type=Path, help="an SVG file to draw the results in")
     add("--frames", type=int, default=100)
     add("--threads", type=int, default=2, help="qwentts.cpp fixes its own when it is built")
     add("--rounds", type=int, default=5)
@@ -119,22 +121,34 @@ def main() -> None:
                 speeds = pool.submit(read_bandwidth, given.threads), pool.submit(matrix_speed)
                 machine.append([speed.result() for speed in speeds])
         weights = bytes_per_frame(bundle)
+    medians = {
+        name: Run(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
+        for name, runs in results.items()
+    }
     print("\n| Engine | RTF (range) | First audio | Start to first audio | Peak memory |")
     print("|---|---|---|---|---|")
-    for name, runs in results.items():
-        rtf, first, cold, memory = map(statistics.median, zip(*map(astuple, runs), strict=True))
-        spread = f"{min(r.rtf for r in runs):.2f} to {max(r.rtf for r in runs):.2f}"
-        cells = f"{rtf:.2f} ({spread})", f"{first:.2f} s", f"{cold:.1f} s", f"{memory / 1e9:.2f} GB"
-        print("|", " | ".join([name, *cells]), "|")
+    for name, median in medians.items():
+        rtfs = [run.rtf for run in results[name]]
+        print(
+            f"| {name} | {median.rtf:.2f} ({min(rtfs):.2f} to {max(rtfs):.2f}) "
+            f"| {median.first_audio:.2f} s | {median.start_to_audio:.1f} s "
+            f"| {median.memory / 1e9:.2f} GB |"
+        )
+    if given.chart:
+        panels = {
+            "Seconds for a second of audio": {name: m.rtf for name, m in medians.items()},
+            "Seconds to first audio": {name: m.first_audio for name, m in medians.items()},
+            "Peak memory, GB": {name: m.memory / 1e9 for name, m in medians.items()},
+        }
+        given.chart.write_text(bar_chart(panels))
     bandwidth, operations = map(statistics.median, zip(*machine, strict=True))
     reading, multiplying = weights / bandwidth, CODEC_OPERATIONS / operations
     floor = (reading + multiplying) / FRAME_SECONDS
-    ours = statistics.median(run.rtf for run in results["talkport"])
     print(
         f"\nFloor: {weights / 1e9:.2f} GB at {bandwidth / 1e9:.1f} GB/s is "
         f"{1000 * reading:.0f} ms, and the codec at {operations / 1e9:.0f} GFLOP/s is "
         f"{1000 * multiplying:.0f} ms: an RTF of {floor:.2f}. "
-        f"talkport takes {ours / floor:.2f} times that."
+        f"talkport takes {medians['talkport'].rtf / floor:.2f} times that."
     )
 
 
