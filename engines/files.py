@@ -1,4 +1,4 @@
-"""Writes files so that they appear whole or not at all, and knows where the cache is."""
+"""What all that write files share: atomic writes, locks, and the cache's place."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+from filelock import FileLock
 
 from talkport.engines.errors import InputError
 
@@ -27,6 +28,18 @@ def check_writable(path: Path) -> None:
 def is_device(path: Path) -> bool:
     """A pipe or a device, such as /dev/null, is written to and must never be replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits for whoever else holds the lock file `path`, and leaves no such file behind."""
+    with FileLock(path):
+        try:
+            yield
+        finally:
+            # Safe while held: whoever was waiting on this file sees that it is gone, and retries.
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 @contextlib.contextmanager

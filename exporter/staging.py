@@ -12,10 +12,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from talkport.engines.bundle import peek_manifest
 from talkport.engines.errors import InputError
+from talkport.engines.files import locked
 from talkport.engines.gpu.records import engine_files
 from talkport.engines.manifest import MANIFEST_FILE
 
@@ -46,17 +45,12 @@ def check_destination(destination: Path) -> None:
 def exclusive(destination: Path) -> Iterator[None]:
     """Waits for any other export to `destination`."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    lock, aside = _beside(destination, "lock"), _beside(destination, "old")
-    with FileLock(lock):
-        try:
-            if aside.exists() and not destination.exists():
-                aside.rename(destination)
-            _remove(aside)
-            yield
-        finally:
-            # Safe while held: whoever was waiting on this file sees that it is gone, and retries.
-            with contextlib.suppress(OSError):
-                lock.unlink()
+    with locked(_beside(destination, "lock")):
+        aside = _beside(destination, "old")
+        if aside.exists() and not destination.exists():
+            aside.rename(destination)
+        _remove(aside)
+        yield
 
 
 @contextlib.contextmanager

@@ -18,10 +18,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from talkport.engines.bundle import record_file
-from talkport.engines.files import atomic_file
+from talkport.engines.files import atomic_file, locked
 from talkport.runtime.narration import Narration, Segment
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.speech import Chunk
@@ -57,8 +56,7 @@ class Job:
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         """Waits for any other run of the same job. Segments stay if the block fails."""
-        lock = self.folder.with_suffix(".lock")
-        with FileLock(lock):
+        with locked(self.folder.with_suffix(".lock")):
             try:
                 self.folder.mkdir(exist_ok=True)
                 for partial in self.folder.glob("*.partial"):
@@ -68,7 +66,6 @@ class Job:
             finally:
                 if not self._path(0).exists():
                     shutil.rmtree(self.folder, ignore_errors=True)
-                lock.unlink(missing_ok=True)
 
     def segments(self, narration: Narration) -> Iterator[Segment]:
         """All of them in order, whether kept or new."""
