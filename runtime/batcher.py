@@ -43,9 +43,8 @@ class Batcher:
 
     def add(self, task: Task) -> None:
         """A task whose listener has already heard something waits ahead of new ones."""
-        started = task.playhead.first_audio is not None
-        place = sum(t.playhead.first_audio is not None for t in self._waiting) if started else None
-        self._waiting.insert(len(self._waiting) if place is None else place, task)
+        place = sum(other.playhead.started or not task.playhead.started for other in self._waiting)
+        self._waiting.insert(place, task)
 
     def run_next(self) -> bool:
         """Make one call. False if there is none to make until a task or its words come."""
@@ -137,9 +136,8 @@ class Batcher:
     def _company(self, urgent: int, due: list[int]) -> list[int]:
         """The rows that share a call with the one that is nearest to running dry."""
         frames = self.rows[urgent].pending
-        if (
-            frames >= LARGEST_CHUNK
-        ):  # taking others along puts them in step, so later calls are full
+        if frames >= LARGEST_CHUNK:
+            # Taking others along puts them in step, so that later calls are full.
             size = max(self._most_frames // LARGEST_CHUNK, 1)
             block = {row: task for row, task in self.rows.items() if row // size == urgent // size}
             return [row for row, task in block.items() if task.pending or row in due]

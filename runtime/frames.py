@@ -144,18 +144,23 @@ class FrameLoop:
         for row in rows:
             request, index = self._requests[row], row - call.rows.start
             request.position += length
-            for graph, status in statuses.items():
-                if status[index] == _NOT_FINITE:
-                    request.error = not_finite(graph, len(request.steps))
-                    # Masked or not, a NaN left in the cache would poison the row's next request.
-                    self._engine.clear(graph, row, Role.CACHE)
-                    break
-                if draw and status[index] == _STOPPED:
-                    request.stopped = True
-                    break
-            else:
-                if draw:
-                    request.steps.append(frames[index])
+            graph, status = _first_ending(statuses, index)
+            if status == _NOT_FINITE:
+                request.error = not_finite(graph, len(request.steps))
+                # Masked or not, a NaN left in the cache would poison the row's next request.
+                self._engine.clear(graph, row, Role.CACHE)
+            elif draw and status == _STOPPED:
+                request.stopped = True
+            elif draw:
+                request.steps.append(frames[index])
+
+
+def _first_ending(statuses: Mapping[str, list[int]], index: int) -> tuple[str, int | None]:
+    """The graph that stopped or failed on a row, and which. Later ones ran on its leavings."""
+    for graph, status in statuses.items():
+        if status[index] in (_STOPPED, _NOT_FINITE):
+            return graph, status[index]
+    return "", None
 
 
 def not_finite(stage: str, frame: int) -> EngineError:

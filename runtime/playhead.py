@@ -13,6 +13,10 @@ class Playhead:
         self.underruns = 0
         self.dry_at = -math.inf  # by `time.perf_counter`
 
+    @property
+    def started(self) -> bool:
+        return self.first_audio is not None
+
     def deliver(self, seconds: float) -> None:
         if not seconds:
             return

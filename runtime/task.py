@@ -7,8 +7,6 @@ import abc
 import math
 import queue
 
-import numpy as np
-
 from talkport.engines.engine import Array
 from talkport.engines.manifest import AudioFormat
 from talkport.runtime.codec import CodecRows
@@ -99,7 +97,7 @@ class Speaking(Task):
     def due(self) -> bool:
         request = self.request
         made = len(request.steps) - self._lead_steps
-        if made >= self._chunk_end or made >= self._limit[0] or request.stopped:
+        if made >= self._chunk_end or self._ending(made):
             return True
         return request.more_words and made > self.sent and request.starved
 
@@ -108,7 +106,7 @@ class Speaking(Task):
         return self._reason is not None
 
     def next_codes(self) -> tuple[Array, bool]:
-        self._reason = self._ending()
+        self._reason = self._ending(len(self.request.steps) - self._lead_steps)
         return frames_of(self.request.steps[self.sent :], self._audio), self.finished
 
     def record(self, codes: Array, samples: Array, codec: CodecRows, row: int) -> Message:
@@ -118,11 +116,11 @@ class Speaking(Task):
         self.playhead.deliver(len(samples) / rate)
         return Chunk(audio=samples, sample_rate=rate, codes=codes), self._reason
 
-    def _ending(self) -> FinishReason | None:
+    def _ending(self, made: int) -> FinishReason | None:
         if self.request.stopped:
             return "stop"
         frames, reason = self._limit
-        return reason if len(self.request.steps) - self._lead_steps >= frames else None
+        return reason if made >= frames else None
 
 
 class Priming(Task):
@@ -131,7 +129,7 @@ class Priming(Task):
     def __init__(self, codes: Array) -> None:
         super().__init__(Cancellation(), Playhead())
         self.state: dict[str, Array] = {}
-        self._codes = np.asarray(codes)
+        self._codes = codes
 
     @property
     def pending(self) -> int:

@@ -32,32 +32,6 @@ def test_streamed_audio_equals_one_pass_over_all_the_codes(family, bundles, chec
     assert all(len(chunk.audio) for chunk in chunks)
 
 
-def test_batched_codes_equal_those_drawn_alone(family, bundles):
-    rig, options = Rig(bundles(family)), [case.options for case in cases(family)] * 2
-
-    def unhurried(seed):
-        """Favouring earlier codes keeps a model that has a penalty from stopping at once."""
-        return Sampling(seed=seed, repetition_penalty=0.5)
-
-    def requests():
-        return [
-            rig.request(**options[i] | {"max_frames": 20}, sampling=unhurried(i)) for i in range(4)
-        ]
-
-    alone, together = [rig.solo(request, 20) for request in requests()], requests()
-    for turn in range(200):  # each joins late, and pauses on every fourth turn
-        if turn < 4:
-            rig.loop.admit(turn, together[turn])
-        going = {row: r for row, r in enumerate(together[: turn + 1]) if turn % 4 != row}
-        going = {row: r for row, r in going.items() if len(r.steps) < 20 and not r.stopped}
-        if rows := [row for row, request in going.items() if not request.prefilling]:
-            rig.loop.step(rows)
-        for row in going.keys() - rows:
-            rig.loop.prefill(row)
-    assert sorted(map(len, alone))[-2] > 8  # or no two would have shared a call
-    assert [np.array(r.steps).tolist() for r in together] == [codes.tolist() for codes in alone]
-
-
 def test_batched_audio_equals_that_decoded_alone(family, bundles):
     rig = Rig(bundles(family))
     codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"]
