@@ -1,16 +1,15 @@
 """Keeps a text's voices the same from one segment to the next."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
 from talkport.engines.engine import Array
+from talkport.runtime.families import ANY_SPEAKER_TAG
 from talkport.runtime.families.script import Script
 from talkport.runtime.prompt import Prompter
 from talkport.runtime.voice import Reference
 
-SPEAKER_TAG = re.compile(r"<\|speaker:\d+\|>|\[SPEAKER\d+\]")
 _ANCHOR_SECONDS = 8.0
 _FRAMING_TOKENS = 64  # that a family may put around a reference
 
@@ -28,12 +27,13 @@ class Continuity:
         self.room = prompter.embed_script(script).room // (2 if self._anchored else 1)
 
     def script(self, text: str) -> Script:
-        return replace(self._script, text=text if SPEAKER_TAG.match(text) else self._tag + text)
+        tag = "" if ANY_SPEAKER_TAG.match(text) else self._tag
+        return replace(self._script, text=tag + text)
 
     def note(self, text: str, codes: Array | None) -> None:
         """A segment was spoken. `codes` is None if it was cut."""
         text = self.script(text).text
-        tags = SPEAKER_TAG.findall(text)
+        tags = ANY_SPEAKER_TAG.findall(text)
         self._tag = tags[-1] if tags else ""
         if not self._anchored or codes is None or not len(codes):
             return

@@ -30,10 +30,13 @@ class Cancellation:
 
 
 class Arrivals(Generic[T]):
-    def __init__(self, source: Iterable[T], timeout: float) -> None:
-        """A source that is waited for in vain for `timeout` seconds counts as ended."""
+    def __init__(self, source: Iterable[T], timeout: float, check: Callable[[], None]) -> None:
+        """A source that is waited for in vain for `timeout` seconds counts as ended.
+
+        `check` is called now and then during a wait, and raises if there is no use in it any more.
+        """
         self.ended = self.timed_out = False
-        self._timeout = timeout
+        self._timeout, self._check = timeout, check
         self._queue: queue.Queue[T | BaseException] = queue.Queue(_READ_AHEAD)
         self._reader = threading.Thread(target=self._read, args=[source], daemon=True)
 
@@ -46,6 +49,7 @@ class Arrivals(Generic[T]):
             try:
                 piece = self._queue.get(timeout=_POLL_SECONDS)
             except queue.Empty:
+                self._check()
                 self.ended = self.timed_out = time.monotonic() > deadline
                 continue
             if not isinstance(piece, BaseException):

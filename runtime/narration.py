@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from talkport.engines.engine import Array
-from talkport.engines.errors import warn
 from talkport.runtime.audio.pauses import Pauses
-from talkport.runtime.continuity import SPEAKER_TAG, Continuity
+from talkport.runtime.continuity import Continuity
+from talkport.runtime.families import ANY_SPEAKER_TAG
 from talkport.runtime.families.script import Script
 from talkport.runtime.live import Cancellation
 from talkport.runtime.playhead import Playhead
 from talkport.runtime.prompt import Prompter
-from talkport.runtime.sampling import Sampling, choose_seed, derived_seed
+from talkport.runtime.sampling import choose_seed, derived_seed
 from talkport.runtime.scheduler import Scheduler
+from talkport.runtime.settings import Settings
 from talkport.runtime.speech import CUT_SHORT, Chunk, FinishReason, warn_if_cut
 from talkport.runtime.text.checks import text_seconds
 from talkport.runtime.text.feed import TextFeed
@@ -24,14 +25,6 @@ from talkport.runtime.utterance import Course, Utterance, Words, joined
 
 _ATTEMPTS = 3
 _LONGEST_SECONDS = 50.0  # of a segment's budget: about 400 letters, or 25 s of speech
-
-
-@dataclass(frozen=True)
-class Settings:
-    sampling: Sampling
-    max_frames: int | None
-    raw: bool
-    text_timeout: float
 
 
 @dataclass(frozen=True)
@@ -64,7 +57,9 @@ class Narration:
         elif not live:  # it must fit as it is
             prompter.embed_script(replace(script, text=prompter.check_length(text, "text")))
         test_voice = self._manifest.voices.test_voice
-        self._feed = TextFeed(text, segmenter, test_voice, settings.text_timeout)
+        self._feed = TextFeed(
+            text, segmenter, test_voice, settings.text_timeout, scheduler.check_open
+        )
         self._length = len(text) if isinstance(text, str) else math.inf
         self._pauses = Pauses(self._manifest.audio.sample_rate)
         self._cancellation, self._playhead = Cancellation(), Playhead()
@@ -132,8 +127,8 @@ class Narration:
         prompt = self._prompter.embed_script(self._continuity.script(self._text))
         utterance = Utterance(self._manifest, prompt, sampling, frames, more_words)
         for chunk, reason in utterance.run(self._scheduler, self._cancellation, self._playhead):
-            if reason == "stop" and utterance.left_words_unread and not settings.raw:
-                warn(f"The model stopped before it had read all of {self._text[:40]!r}.")
+            if reason and not settings.raw:
+                utterance.warn_if_stopped_early(repr(self._text[:40]))
             yield chunk, reason
 
     @property
@@ -168,7 +163,7 @@ class Narration:
     def _has_words(self, text: str) -> bool:
         """A row of stars between scenes is only a pause, unless it is all that there is."""
         alone = self._index == 0 and self._feed.exhausted
-        return alone or any(map(str.isalnum, SPEAKER_TAG.sub("", text)))
+        return alone or any(map(str.isalnum, ANY_SPEAKER_TAG.sub("", text)))
 
     def _close_segment(self, codes: Array, reason: FinishReason) -> None:
         self._index, self._frames = self._index + 1, self._frames + len(codes)

@@ -33,23 +33,24 @@ class Scheduler:
         self._admitting = threading.Lock()
         # Device memory is not the garbage collector's, and compiled kernels are saved on closing.
         self.close = weakref.finalize(self, self._worker.stop)
+        self.check_open = self._worker.check_open  # holding this does not keep the scheduler alive
 
     def submit(self, task: Task) -> None:
         """Speech that has begun is never refused a place for its next segment."""
-        self._check_open()
+        self.check_open()
         with self._admitting:
             full = self._wanted() >= self._max_batch + self._max_queue
-            if full and task.playhead.first_audio is None:
+            if full and not task.playhead.started:
                 raise BusyError(
                     f"All {self._max_batch} rows are in use, and the queue of {self._max_queue} "
                     "is full. Try again shortly."
                 )
             self._worker.add(task)
-        self._check_open()  # or it may have come too late to be told
+        self.check_open()  # or it may have come too late to be told
 
     def receive(self, task: Task) -> tuple[Chunk, FinishReason | None] | None:
         """Wait for a task's next message, and raise it if it is an error."""
-        self._check_open()
+        self.check_open()
         if isinstance(message := task.outbox.get(), BaseException):
             raise message
         return message
@@ -71,15 +72,6 @@ class Scheduler:
     def _wanted(self) -> int:
         return sum(not task.cancelled for task in self._worker.tasks.copy())
 
-    def _check_open(self) -> None:
-        if self._worker.process != os.getpid():
-            raise EngineError(
-                "This model was loaded before the process forked, and its threads did not come "
-                "along. Load it in the process that uses it."
-            )
-        if self._worker.stopping:
-            raise _closed()
-
 
 class _Worker:
     """Apart from the scheduler, so that its thread does not keep a dropped one alive."""
@@ -88,9 +80,9 @@ class _Worker:
         self.tasks: set[Task] = set()  # waiting or in a row
         self.batcher = Batcher(engine, manifest, on_leave=self.tasks.discard)
         self.inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self.stopping = False
+        self._stopping = False
         self._engine = engine
-        self.process = os.getpid()
+        self._process = os.getpid()
         self._thread = threading.Thread(target=self._work, name="talkport", daemon=True)
         self._thread.start()
 
@@ -98,20 +90,29 @@ class _Worker:
         self.tasks.add(task)
         self.inbox.put(task)
 
+    def check_open(self) -> None:
+        if self._process != os.getpid():
+            raise EngineError(
+                "This model was loaded before the process forked, and its threads did not come "
+                "along. Load it in the process that uses it."
+            )
+        if self._stopping:
+            raise _closed()
+
     def stop(self) -> None:
-        if self.process != os.getpid():
+        if self._process != os.getpid():
             return
-        self.stopping = True
+        self._stopping = True
         self.inbox.put(None)
         if self._thread is not threading.current_thread():  # the collector may run on any
             self._thread.join()
 
     def _work(self) -> None:
         try:
-            while not self.stopping:
+            while not self._stopping:
                 self._take_mail(wait=not self.batcher.run_next())
         finally:
-            self.stopping = True
+            self._stopping = True
             self._take_mail(wait=False)
             self.batcher.fail_all(_closed)
             self._engine.close()

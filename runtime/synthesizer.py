@@ -7,9 +7,10 @@ from typing import Any, Self, TypedDict, Unpack
 
 from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.audio.clips import Clip
-from talkport.runtime.narrator import TEXT_TIMEOUT, Narrator
+from talkport.runtime.narrator import Narrator
 from talkport.runtime.sampling import Sampling
 from talkport.runtime.scheduler import MAX_QUEUE
+from talkport.runtime.settings import TEXT_TIMEOUT
 from talkport.runtime.speech import Speech
 from talkport.runtime.stream import Stream
 from talkport.runtime.utterance import joined
@@ -130,7 +131,7 @@ class Synthesizer:
         return self._narrator.clone(clip, text, raw)
 
     def close(self) -> None:
-        """Free the model's memory. Streams that are still open fail at their next chunk."""
+        """Free the model's memory. Open streams fail, even those that wait for text."""
         self._narrator.close()
 
     def __enter__(self) -> Self:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from talkport.engines.engine import Array
+from talkport.engines.errors import warn
 from talkport.engines.manifest import Manifest
 from talkport.runtime.families.script import CLOSING_WORDS
 from talkport.runtime.frames import Request
@@ -47,10 +48,12 @@ class Utterance:
         draws = plan_draws(sampling, manifest, prompt.room if more_words else frames)
         self._request = Request(prompt, draws, more_words is not None)
 
-    @property
-    def left_words_unread(self) -> bool:
+    def warn_if_stopped_early(self, what: str) -> None:
+        """For when it has ended. `what` names its words."""
         request = self._request
-        return request.more_words or request.next_word < len(request.words) - CLOSING_WORDS
+        unread = request.more_words or request.next_word < len(request.words) - CLOSING_WORDS
+        if request.stopped and unread:
+            warn(f"The model stopped before it had read all of {what}.")
 
     def run(self, scheduler: Scheduler, cancellation: Cancellation, playhead: Playhead) -> Course:
         """It goes on to its end whether or not it is read, so that a slow reader keeps no row."""

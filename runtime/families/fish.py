@@ -11,8 +11,8 @@ import msgspec
 from talkport.runtime.families.script import Position, Script, Tokens, rows, texts
 from talkport.runtime.text.tokenizer import Tokenizer
 
+SPEAKER_TAG = re.compile(r"<\|speaker:\d+\|>")
 _TASK = "convert the provided text to speech"
-_SPEAKER_TAG = re.compile(r"<\|speaker:\d+\|>")
 
 
 class PromptIds(msgspec.Struct, frozen=True):
@@ -29,7 +29,7 @@ class Fish:
     def lay_out(self, script: Script) -> Tokens:
         system = self._text(_TASK)
         if voice := script.reference:
-            tag = "" if _SPEAKER_TAG.search(voice.text) else "<|speaker:0|>"
+            tag = "" if SPEAKER_TAG.search(voice.text) else "<|speaker:0|>"
             opening = f"{_TASK} reference to the following:\n\nText:\n"
             system = self._text(opening, tag + voice.text, "\n\nSpeech:\n")
             system += rows(voice.codes.tolist())

@@ -1,5 +1,6 @@
 """Higgs Audio v2's prompt: Llama 3 turns, in which a reference is an earlier exchange."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from talkport.engines.engine import Array
 from talkport.runtime.families.script import Position, Script, Tokens, rows, texts
 from talkport.runtime.text.tokenizer import Tokenizer
 
+SPEAKER_TAG = re.compile(r"\[SPEAKER\d+\]")
 _TASK = "Generate audio following instruction."
 
 

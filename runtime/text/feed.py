@@ -1,6 +1,6 @@
 """A request's text, whole or still arriving, as pieces of segments."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from talkport.engines.errors import InputError
 from talkport.engines.manifest import TestVoice
@@ -38,19 +38,19 @@ class TextFeed:
         segmenter: Segmenter | None,
         test_voice: TestVoice | None,
         timeout: float,
+        check_open: Callable[[], None],
     ) -> None:
         raw, self._segmenter = segmenter is None, segmenter or Unsplit()
         self._rewrite = ClosedVocabulary(test_voice).rewrite if test_voice and not raw else str
-        self._cleaner, self._said_something = (
-            Cleaner(raw=raw, hasty=bool(segmenter and segmenter.hasty)),
-            False,
-        )
+        self._cleaner = Cleaner(raw=raw, hasty=bool(segmenter and segmenter.hasty))
+        self._said_something = False
         self._arrivals: Arrivals[str] | None = None
-        if isinstance(text, bytes) or not isinstance(text, Iterable) or isinstance(text, str):
+        if isinstance(text, str | bytes) or not isinstance(text, Iterable):
             text = check_text(text, "text")
             self._add(text if raw else clean(text), last=True)
         else:
-            self._arrivals = Arrivals((check_text(piece, "text") for piece in text), timeout)
+            fragments = (check_text(piece, "text") for piece in text)
+            self._arrivals = Arrivals(fragments, timeout, check_open)
 
     @property
     def exhausted(self) -> bool:

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -23,11 +24,16 @@ def ids(bundles):
 
 
 @pytest.fixture
-def answer(bundles):
-    with talkport.load(bundles("omni-tiny")) as tts:
-        fixed = {"conversation": CONVERSATION, "reply": REPLY, "speaker": "Chelsie"}
-        fixed |= {"hidden_states": CASE["hidden_states"], "sampling": GREEDY}
-        yield lambda **options: tts.stream_reply(**fixed | options)
+def tts(bundles):
+    with talkport.load(bundles("omni-tiny")) as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def answer(tts):
+    fixed = {"conversation": CONVERSATION, "reply": REPLY, "speaker": "Chelsie"}
+    fixed |= {"hidden_states": CASE["hidden_states"], "sampling": GREEDY}
+    return lambda **options: tts.stream_reply(**fixed | options)
 
 
 def assert_is_upstreams(chunks):
@@ -39,6 +45,12 @@ def test_a_reply_to_an_audio_turn_equals_upstreams(answer):
     stream = answer()
     assert_is_upstreams(list(stream))
     assert (stream.finish_reason, CASE["stopped"]) == ("stop", True)
+
+
+def test_later_replies_read_no_file(answer):
+    answer().close()
+    with mock.patch("numpy.load", side_effect=AssertionError("read again")):
+        assert_is_upstreams(list(answer()))
 
 
 def test_tensors_with_a_batch_axis_do_too_and_the_turns_end_is_not_spoken(answer, ids):
@@ -69,6 +81,13 @@ def test_a_reply_that_runs_dry_is_ended_after_the_timeout(answer):
     assert stream.finish_reason == "timeout"
 
 
+def test_a_stop_before_the_reply_was_read_is_flagged(answer, ids):
+    # Each step's input is the same as for REPLY alone, so it stops where upstream did.
+    reply = [*REPLY, ids["text_end"], *[ids["text_pad"]] * (len(CASE["codes"]) + 5)]
+    with pytest.warns(TalkportWarning, match="stopped before it had read all of the reply"):
+        list(answer(reply=reply))
+
+
 @pytest.mark.parametrize("given", [0, 2])
 def test_a_stream_that_waits_for_tokens_can_be_closed(answer, given):
     tokens = queue.Queue()
@@ -78,6 +97,15 @@ def test_a_stream_that_waits_for_tokens_can_be_closed(answer, given):
     threading.Timer(0.5, stream.close).start()
     assert sum(len(chunk.codes) for chunk in stream) == given
     assert stream.finish_reason == "cancelled"
+
+
+def test_closing_the_model_wakes_a_reply_that_waits_for_its_first_token(tts, answer):
+    def thinking():
+        tts.close()
+        yield queue.Queue().get()
+
+    with pytest.raises(talkport.EngineError, match="closed"):
+        list(answer(reply=thinking(), text_timeout=20))
 
 
 def test_the_thinkers_own_error_reaches_the_caller_and_frees_the_row(answer):

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import queue
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -135,6 +136,86 @@ def test_closing_the_model_fails_those_in_rows_and_in_the_queue(tts):
         for work in waiting.result, lambda: next(held[0]):
             with pytest.raises(talkport.EngineError, match="closed"):
                 work()
+
+
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ([], {}),
+        (["Hel"], {}),
+        (["Hello there, "], {"layout": "whole"}),
+        (["Hi.\n\n"], {}),  # then it waits for the next segment
+    ],
+)
+@pytest.mark.parametrize("method", ["stream", "speak"])
+@pytest.mark.filterwarnings("ignore:The speech was cut")
+def test_closing_the_model_wakes_those_that_wait_for_words(tts, method, given, options):
+    fragments, asked = queue.Queue(), threading.Event()
+
+    def source():
+        yield from given
+        asked.set()
+        yield from iter(fragments.get, None)
+
+    def listen():
+        speech = getattr(tts, method)(source(), sampling=seeded(), text_timeout=600, **options)
+        return list(speech) if method == "stream" else speech
+
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(listen)
+        try:
+            assert asked.wait(60)
+            if given == ["Hi.\n\n"]:
+                wait_until(lambda: tts._narrator.scheduler.load().batch_sizes)
+                wait_until(lambda: load_of(tts) == (0, 0))
+            tts.close()
+            with pytest.raises(talkport.EngineError, match="closed"):
+                waiting.result(20)
+        finally:
+            fragments.put(None)
+
+
+def test_a_source_that_never_returns_does_not_keep_a_dropped_model_open(bundle):
+    before = set(threading.enumerate())
+    holding_a_row(talkport.load(bundle)).close()
+
+    def ended():
+        gc.collect()
+        return "talkport" not in {thread.name for thread in set(threading.enumerate()) - before}
+
+    wait_until(ended)
+
+
+@pytest.mark.parametrize("text", ["", "Hello the"])  # it waits for words, or for a chunk
+def test_a_signal_handler_can_close_the_stream_that_its_thread_is_waiting_on(tts, text):
+    (fragments := queue.Queue()).put(text)
+    stream = tts.stream(iter(fragments.get, None), sampling=seeded(), text_timeout=600)
+    if text:
+        next(stream)
+    main, over, closings = threading.get_ident(), threading.Event(), []
+
+    def handler(number, frame):
+        closings.append("began")
+        assert len(closings) == 1, "close() never returned"  # this breaks the deadlock
+        stream.close()
+        closings.append("returned")
+
+    def interrupt():
+        wait_until(stream._busy.locked)
+        signal.pthread_kill(main, signal.SIGUSR1)
+        if not over.wait(20):
+            signal.pthread_kill(main, signal.SIGUSR1)
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(interrupt)
+        try:
+            assert list(stream) == []
+        finally:
+            over.set()
+            signal.signal(signal.SIGUSR1, previous)
+    assert (closings, stream.finish_reason) == (["began", "returned"], "cancelled")
+    wait_until(lambda: load_of(tts) == (0, 0))
 
 
 def test_a_dropped_model_ends_its_thread_but_not_its_open_streams(bundle):

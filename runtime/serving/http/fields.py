@@ -9,9 +9,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from starlette.datastructures import UploadFile
 
 from talkport.engines.manifest import Layout
-from talkport.runtime.narrator import TEXT_TIMEOUT
 from talkport.runtime.sampling import Sampling
 from talkport.runtime.serving.http.errors import ApiError
+from talkport.runtime.settings import TEXT_TIMEOUT
 
 Format = Literal["mp3", "opus", "flac", "wav", "pcm"]
 _LONGEST_ECHO = 60  # characters of a bad value

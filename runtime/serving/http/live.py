@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 
-from talkport.runtime.narrator import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
 from talkport.runtime.serving.http.limits import Limits
 from talkport.runtime.serving.http.speaking import Speaker, until_first_ends
+from talkport.runtime.settings import TEXT_TIMEOUT
 
 _CLOSE_CODES = {429: status.WS_1013_TRY_AGAIN_LATER, 500: status.WS_1011_INTERNAL_ERROR}
 
