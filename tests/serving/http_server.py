@@ -82,10 +82,11 @@ class Served:
 
 
 @contextlib.contextmanager
-def serving(bundle, voices, *options, key=KEY):
+def serving(bundle, voices, *options, key=KEY, program=None):
     environment = {k: v for k, v in os.environ.items() if k != "TALKPORT_API_KEY"}
     environment |= {"TALKPORT_API_KEY": key} if key else {}
-    line = command_line("talkport", "serve", bundle, "--port=0", "--threads=1", "--voices", voices)
+    line = [*(program or command_line("talkport")), "serve", bundle, "--voices", voices]
+    line += ["--port=0", "--threads=1"]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen([*line, *options], stderr=log, env=environment) as process,

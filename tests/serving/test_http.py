@@ -16,6 +16,7 @@ import numpy as np
 import openai
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import Opcode
 
 import talkport
 from tests.serving.http_server import (
@@ -232,8 +233,32 @@ def test_live_failures_end_in_an_error(server, fields, message, code, closing):
     server.wait_until_idle()
 
 
+def test_a_listener_that_answers_no_ping_is_not_dropped(bundle, tts, tmp_path):
+    # A real-time player meets a ping only after the audio before it. Here uvicorn's two defaults
+    # of 20 s are cut short, so that the test need not outlast them.
+    script = (
+        "import functools, uvicorn, talkport.cli.main as m; uvicorn.Config = functools.partial("
+        "uvicorn.Config, ws_ping_interval=0.05, ws_ping_timeout=0.05); m.talkport()"
+    )
+    with (
+        serving(bundle, tmp_path, program=[sys.executable, "-c", script]) as server,
+        server.live(OPENING, max_frames=40) as live,
+    ):
+        unsent, send_frame = [], live.protocol.send_frame
+        live.protocol.send_frame = lambda frame: (
+            unsent.append(frame) if frame.opcode is Opcode.PONG else send_frame(frame)
+        )
+        eventually(lambda: len(unsent) >= 10 or live.protocol.close_rcvd)
+        assert live.ping().wait(PATIENCE)  # the client's own are answered
+        send(live, "speech.text.done", text="an end.")
+        audio, done = hear_out(live)
+    assert done["type"] == "speech.audio.done"
+    assert_same_audio(samples(audio), library(tts, [OPENING, "an end."], max_frames=40))
+
+
 def test_a_full_server_answers_429_and_recovers(server, tts):
     server.wait_until_idle()
+    busy = server.metric("talkport_speeches_total", outcome="busy")
     with ExitStack() as stack:
         hold_every_row(server, stack)
         impatient = start_request(server)
@@ -243,6 +268,7 @@ def test_a_full_server_answers_429_and_recovers(server, tts):
         assert caught.value.response.headers["retry-after"] == "1"
         with server.live(OPENING) as live:
             assert hear_out(live)[1]["error"]["code"] == "server_busy"
+        assert server.metric("talkport_speeches_total", outcome="busy") == busy + 2
         impatient.close()  # before its status line
         eventually(lambda: server.metric("talkport_open_requests") == ROWS)
         assert server.metric("talkport_queued_requests") == 0
@@ -268,6 +294,16 @@ def test_metrics_count_what_happened(server, tts):
     first_audio, audio, speeches, steps, rows = np.subtract(after, before)
     assert (first_audio, audio, speeches) == (1, pytest.approx(seconds), 1)
     assert steps == rows == pytest.approx(20, abs=1)  # the prompt's own step draws a frame too
+
+
+@pytest.mark.parametrize(
+    ("outcome", "fields"),
+    [("finished", {}), ("cut", {"max_frames": None}), ("refused", {"language": "klingon"})],
+)
+def test_speeches_are_counted_by_outcome(server, outcome, fields):
+    before = server.metric("talkport_speeches_total", outcome=outcome)
+    server.http.post(SPEECH, json=BODY | fields | {"stream": False})
+    assert server.metric("talkport_speeches_total", outcome=outcome) == before + 1
 
 
 def test_a_player_that_ran_dry_is_counted(server):

@@ -67,7 +67,7 @@ def assert_as_library(answer, tts, **request):
 
 
 def ended(server, outcome):
-    return server.total(MODEL, "requests_total", outcome=outcome)
+    return server.total(MODEL, "speeches_total", outcome=outcome)
 
 
 def test_concurrent_requests_with_every_option_equal_the_library(server, tts):
@@ -90,7 +90,7 @@ def test_concurrent_requests_with_every_option_equal_the_library(server, tts):
 
 def test_both_instances_serve(server, tts):
     def served():
-        return server.metric(MODEL, "requests_total", outcome="finished")
+        return server.metric(MODEL, "speeches_total", outcome="finished")
 
     def serve_more():
         for answer in [call.answer() for call in [Call(server, MODEL, **SHORT) for _ in range(4)]]:

@@ -7,10 +7,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from talkport.engines.errors import BusyError, InputError, TalkportError
+from talkport.runtime.serving.metrics import Outcome
 
 log = logging.getLogger("talkport.serve")
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+_OUTCOMES: dict[str, Outcome] = {"speech_cut": "cut", "server_busy": "busy"}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     409: {"X-Should-Retry": "false"},  # the openai client takes a 409 for a passing lock
@@ -35,6 +37,10 @@ class ApiError(Exception):
             "param": self.param,
             "code": self.code,
         }
+
+    @property
+    def outcome(self) -> Outcome:
+        return _OUTCOMES.get(self.code, "failed" if self.status >= 500 else "refused")
 
     def event(self) -> dict[str, object]:
         return {"type": "error", "error": self.fields}

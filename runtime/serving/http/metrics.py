@@ -7,36 +7,40 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 
 from talkport.runtime.narrator import Narrator
+from talkport.runtime.playhead import Playhead
+from talkport.runtime.serving import metrics
 
-_FIRST_AUDIO_SECONDS = 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 2, 5, 10, 30
 _BATCH_SIZES = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256
 
 
 class Metrics:
     def __init__(self, narrator: Narrator, open_requests: Callable[[], int]) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = prometheus.CollectorRegistry()
-        self.first_audio = prometheus.Histogram(
-            "talkport_first_audio_seconds",
-            "From a request's arrival to its first audio.",
-            ["route"],
-            buckets=_FIRST_AUDIO_SECONDS,
-            registry=registry,
+        self._first_audio = prometheus.Histogram(
+            *metrics.FIRST_AUDIO, ["route"], buckets=metrics.FIRST_AUDIO_BUCKETS, registry=registry
         )
-        self.underruns = prometheus.Counter(
-            "talkport_underruns",
-            "Times that a real-time player would have run dry.",
-            ["route"],
-            registry=registry,
-        )
-        self.audio = prometheus.Counter("talkport_audio_seconds", "Made.", registry=registry)
-        self.speeches = prometheus.Counter(
-            "talkport_speeches", "By how they ended.", ["outcome"], registry=registry
-        )
+        self._underruns = prometheus.Counter(*metrics.UNDERRUNS, ["route"], registry=registry)
+        self._audio = prometheus.Counter("talkport_audio_seconds", "Made.", registry=registry)
+        speeches = prometheus.Counter(*metrics.SPEECHES, ["outcome"], registry=registry)
+        self._speeches = {outcome: speeches.labels(outcome) for outcome in metrics.OUTCOMES}
         prometheus.Gauge(
             "talkport_open_requests", "Speaking, waiting or uploading.", registry=registry
         ).set_function(open_requests)
         registry.register(_SchedulerLoad(narrator))
         prometheus.ProcessCollector(registry=registry)
+
+    def deliver(self, playhead: Playhead, route: str, seconds: float) -> None:
+        """Move `playhead` on by a chunk, and note how that went."""
+        first, underruns = not playhead.started, playhead.underruns
+        playhead.deliver(seconds)
+        if first and playhead.first_audio is not None:
+            self._first_audio.labels(route).observe(playhead.first_audio)
+        self._underruns.labels(route).inc(playhead.underruns - underruns)
+        self._audio.inc(seconds)
+
+    def note_outcome(self, outcome: metrics.Outcome) -> None:
+        self._speeches[outcome].inc()
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)
@@ -49,8 +53,8 @@ class _SchedulerLoad(Collector):
     def collect(self) -> Iterator[Metric]:
         load, rows = self._narrator.scheduler.load(), self._narrator.manifest.limits.max_batch
         yield GaugeMetricFamily("talkport_rows", "The bundle's largest batch.", rows)
-        yield GaugeMetricFamily("talkport_rows_held", "Rows in use.", load.rows_held)
-        yield GaugeMetricFamily("talkport_queued_requests", "Waiting for a row.", load.queued)
+        yield GaugeMetricFamily(*metrics.ROWS_HELD, load.rows_held)
+        yield GaugeMetricFamily(*metrics.QUEUED, load.queued)
         steps = load.batch_sizes
         buckets = [
             (str(float(most)), sum(count for size, count in steps.items() if size <= most))

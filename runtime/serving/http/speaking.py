@@ -16,6 +16,7 @@ from talkport.runtime.serving.http.errors import ApiError, api_error, log
 from talkport.runtime.serving.http.fields import SpeechFields
 from talkport.runtime.serving.http.metrics import Metrics
 from talkport.runtime.serving.http.voices import Voices
+from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.stream import Stream
 
 _PCM_RATE = 24000  # bare samples do not say their rate, and OpenAI's clients assume this one
@@ -37,17 +38,17 @@ class Speaker:
         Nothing is delivered before the request has been checked and has got a row. Speech that
         fails or is cut raises `ApiError`, and its audio is left without the format's ending.
         """
-        outcome = "cancelled"
+        outcome: Outcome = "cancelled"
         try:
             done = await self._speak(text, fields, deliver, whole)
-            outcome = done["finish_reason"]
+            outcome = "finished"
             return done
         except Exception as error:
             refusal = api_error(error)
-            outcome = refusal.code
+            outcome = refusal.outcome
             raise refusal from None
         finally:
-            self.metrics.speeches.labels(outcome).inc()
+            self.metrics.note_outcome(outcome)
 
     async def _speak(
         self, text: Text, fields: SpeechFields, deliver: Deliver, whole: bool
@@ -72,8 +73,8 @@ class Speaker:
                     async for chunk in stream:
                         if len(chunk.audio):
                             data = await asyncio.to_thread(encoder.encode, chunk.audio)
-                            seconds += len(chunk.audio) / chunk.sample_rate
-                            self._measure(playhead, route, len(chunk.audio) / chunk.sample_rate)
+                            seconds += (length := len(chunk.audio) / chunk.sample_rate)
+                            self.metrics.deliver(playhead, route, length)
                             if data:
                                 await deliver(data)
                     reason = stream.finish_reason
@@ -92,14 +93,6 @@ class Speaker:
         if fields.response_format == "pcm":
             rate = rate or _PCM_RATE
         return AudioEncoder(suffix, self.narrator.manifest.audio.sample_rate, rate, whole=whole)
-
-    def _measure(self, playhead: Playhead, route: str, seconds: float) -> None:
-        first, underruns = playhead.first_audio is None, playhead.underruns
-        playhead.deliver(seconds)
-        if first and playhead.first_audio is not None:
-            self.metrics.first_audio.labels(route).observe(playhead.first_audio)
-        self.metrics.underruns.labels(route).inc(playhead.underruns - underruns)
-        self.metrics.audio.inc(seconds)
 
 
 async def until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:

@@ -27,7 +27,8 @@ from talkport.runtime.bench import sample_text
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.playhead import Playhead
 from talkport.runtime.sampling import Sampling
-from talkport.runtime.serving.triton.config import MAX_QUEUE
+from talkport.runtime.serving import MAX_QUEUE
+from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.serving.triton.inputs import read_options, refuse_parameters
 from talkport.runtime.serving.triton.metrics import Metrics
 from talkport.runtime.serving.triton.repository import BUNDLE_FOLDER, VOICES_FOLDER
@@ -113,13 +114,13 @@ class TritonPythonModel:
             outcome, message = "failed", str(error) if known else "The speech failed. See the log."
         try:
             responder.end(outcome, message)
-            self._metrics.note_request(outcome, playhead)
+            self._metrics.note_outcome(outcome, playhead)
         finally:
             del self._open[responder]
 
     def _speak(
         self, responder: Responder, tensors: dict[str, Any], playhead: Playhead
-    ) -> tuple[str, str]:
+    ) -> tuple[Outcome, str]:
         """The outcome and, unless the speech was finished, an error's message."""
         with refusing_ignored_options():
             narration = self._narrator.narrate(**read_options(tensors, self._voices))

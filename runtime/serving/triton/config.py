@@ -7,8 +7,7 @@ later tensor or parameter.
 from dataclasses import dataclass
 
 from talkport.engines.manifest import Manifest
-
-MAX_QUEUE = 32
+from talkport.runtime.serving import MAX_QUEUE
 
 # Each input is one value. Their names are those of `Sampling` and of `Synthesizer.stream`.
 SAMPLING_INPUTS = {

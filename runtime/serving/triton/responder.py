@@ -8,6 +8,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from talkport.engines.engine import Array
+from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.stream import Stream
 
 _FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
@@ -32,7 +33,7 @@ class Responder:
     def send_reason(self, reason: str) -> None:
         self._sender.send(self._response(np.empty(0, np.float32), reason, self.warnings))
 
-    def end(self, outcome: str, message: str) -> None:
+    def end(self, outcome: Outcome, message: str) -> None:
         response = None
         if outcome != "finished":
             code = getattr(pb_utils.TritonError, _ERROR_CODES.get(outcome, "INTERNAL"))
