@@ -25,7 +25,6 @@ _COLUMNS = "text", "output", "seed", *_STYLE, *_PATHS
 _OTHER_FORMATS = ".aac", ".aiff", ".m4a", ".m4b", ".wma"  # refused, not taken for part of a name
 _PLAIN_NAME = re.compile(r"[^./\\:\x00-\x1f][^/\\:\x00-\x1f]{0,199}")
 
-
 _Plan = tuple[str, dict[str, Any], Path]  # the text, its options and its output
 
 
@@ -101,12 +100,13 @@ class Batch:
     def _speak(self, text: str, options: dict[str, Any], output: Path) -> bool:
         """Whether all of it was said."""
         mark = self._ledger / output.name
-        request = request_digest(self.narrator, text, options | {"rate": self.sample_rate})
+        digest = request_digest(self.narrator, text, options)
+        request = f"{digest} {self.sample_rate or 'own rate'}"
         if output.exists() and mark.exists() and mark.read_text() == request:
             return True
         mark.unlink(missing_ok=True)
         outputs = Outputs(output, sample_rate=self.sample_rate)
-        if speak(self.narrator, text, options, outputs, lambda share: None) in CUT_SHORT:
+        if speak(self.narrator, text, options, outputs, lambda share: None, digest) in CUT_SHORT:
             return False
         mark.write_text(request)
         return True
@@ -125,9 +125,8 @@ class Batch:
         if given.keys() & {"speaker", *_PATHS}:  # the row's voice replaces the command's
             given = dict.fromkeys(("speaker", "ref_text", *_PATHS)) | given
         if "seed" in row.fields:
-            if not (
-                digits := re.fullmatch(r"([0-9]{1,20})([.,]0+)?", seed := _string(row, "seed"))
-            ):
+            seed = _string(row, "seed")
+            if not (digits := re.fullmatch(r"([0-9]{1,20})([.,]0+)?", seed)):
                 raise InputError(f"Its seed is {seed!r}, but it must be a whole number.")
             given["sampling"] = replace(self.defaults["sampling"], seed=int(digits[1]))
         return self.defaults | given

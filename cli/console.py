@@ -54,6 +54,17 @@ def say(message: str) -> None:
 
 
 @contextlib.contextmanager
+def needing_extra(extra: str, task: str) -> Iterator[None]:
+    """For the imports that only this extra makes possible."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TalkportError(
+            f"{task} needs {error.name}. Install talkport with its [{extra}] extra."
+        ) from error
+
+
+@contextlib.contextmanager
 def progress_bars() -> Iterator[engine.Progress]:
     """Starts a bar by name, and gives what advances it by a share. Silent off a terminal."""
     if not sys.stderr.isatty():

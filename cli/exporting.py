@@ -1,41 +1,18 @@
-"""The commands' way to the exporter, which may not be installed, and the cache of bundles."""
+"""The commands' way to the exporter, which may not be installed."""
 
-import contextlib
-import hashlib
-import os
-import re
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
-from talkport.cli.console import progress_bars, say
-from talkport.engines.bundle import open_bundle, peek_manifest
-from talkport.engines.errors import BundleError, TalkportError
-from talkport.engines.files import cache_folder
-from talkport.engines.gpu import library
-from talkport.engines.gpu.cuda import select_gpu
-from talkport.engines.manifest import FORMAT_VERSION, Manifest, Precision
-from talkport.exporter.model_name import is_checkpoint, local_folder
+from talkport.cli.console import needing_extra, progress_bars, say
+from talkport.engines.manifest import Manifest
+from talkport.exporter.model_name import local_folder
 from talkport.exporter.options import ExportOptions
-
-_MODEL_FILES = "*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json", "*/*.safetensors"
-
-
-@contextlib.contextmanager
-def needing_export_extra(task: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise TalkportError(
-            f"{task} needs {error.name}. Install talkport with its [export] extra."
-        ) from error
 
 
 def run_export(
     model: str, destination: Path, options: ExportOptions, *, keep_existing: bool = False
 ) -> None:
     local_folder(model)  # a mistyped name needs no torch to be told so
-    with needing_export_extra(f"{model} is not a bundle, and exporting it"):
+    with needing_extra("export", f"{model} is not a bundle, and exporting it"):
         from talkport.exporter.export import export
     with progress_bars() as progress:
         export(model, destination, options, progress, keep_existing=keep_existing)
@@ -45,53 +22,3 @@ def describe_terms(manifest: Manifest) -> None:
     say(f"Weight licence: {manifest.source.license}.")
     if voice := manifest.voices.test_voice:
         say(f"This is a test voice that knows only these words: {', '.join(voice.words)}.")
-
-
-def find_bundle(model: str, device: int | None) -> Path:
-    """`model` itself if it is a bundle, and otherwise its export in the cache."""
-    path = Path(model)
-    if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
-        return path  # if it is no bundle either, loading says so
-    options = _default_options(device)
-    name = f"{_cache_key(model)}-{options.target}-{options.precision}"
-    if not _keep_if_whole(cached := cache_folder() / name):
-        run_export(model, cached, options, keep_existing=True)
-        say(f"Exported {model} to {cached}. Later runs start from there.")
-        describe_terms(open_bundle(cached).manifest)
-    return cached
-
-
-def _keep_if_whole(cached: Path) -> bool:
-    """The cache is ours, so a damaged bundle there is removed, to be made again."""
-    if not cached.exists():
-        return False
-    try:
-        open_bundle(cached)
-    except BundleError:
-        shutil.rmtree(cached, ignore_errors=True)
-        return False
-    return True
-
-
-def _default_options(device: int | None) -> ExportOptions:
-    if device is None:
-        return ExportOptions()
-    precision: Precision = "bf16" if select_gpu(device).has_bf16 else "fp16"
-    if library.is_installed():
-        return ExportOptions(target="tensorrt", precision=precision, device=device)
-    return ExportOptions(target="cuda", precision=precision)
-
-
-def _cache_key(model: str) -> str:
-    """A hub name is exported once. A folder is exported again when its model files change."""
-    name, identity = model, [model]
-    if folder := local_folder(model):
-        folder = folder.resolve()
-        name, identity = folder.name, [str(folder)]
-        for pattern in _MODEL_FILES:
-            for file in sorted(folder.glob(pattern)):
-                status = file.stat()
-                identity.append(f"{file} {status.st_size} {status.st_mtime_ns}")
-    digest = hashlib.sha256(os.fsencode("\n".join(identity))).hexdigest()[:12]
-    label = re.sub(r"[^A-Za-z0-9.]+", "-", name).strip(".-")[:64] or "model"
-    return f"{label}-v{FORMAT_VERSION}-{digest}"

@@ -8,8 +8,10 @@ from typing import Any, get_args
 import click
 
 from talkport.cli import reports
-from talkport.cli.console import Group, progress_bars, say
-from talkport.cli.exporting import describe_terms, find_bundle, needing_export_extra, run_export
+from talkport.cli.cache import find_bundle
+from talkport.cli.console import Group, needing_extra, progress_bars, say
+from talkport.cli.exporting import describe_terms, run_export
+from talkport.cli.options import PATH, bundle_argument, device_option, threads_option
 from talkport.cli.serve import serve
 from talkport.cli.triton import triton
 from talkport.engines.bundle import open_bundle
@@ -23,12 +25,9 @@ from talkport.runtime.audio.files import SUFFIXES
 from talkport.runtime.synthesizer import load
 
 _DEFAULTS = ExportOptions()
-_PATH = click.Path(path_type=Path)
-_bundle_argument = click.argument("bundle", type=_PATH)
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_device_option = click.option("--device", type=click.IntRange(min=0), help="Which GPU, from 0.")
 _codec_option = click.option(
-    "--codec", type=_PATH, help="The codec's folder, in place of the checkpoint's own."
+    "--codec", type=PATH, help="The codec's folder, in place of the checkpoint's own."
 )
 _text_option = click.option("--text", show_default="a sentence of 20 words")
 
@@ -43,7 +42,7 @@ def talkport() -> None:
 
 @talkport.command()
 @click.argument("model")
-@click.option("-o", "--output", type=_PATH, required=True, help="The bundle's folder.")
+@click.option("-o", "--output", type=PATH, required=True, help="The bundle's folder.")
 @click.option("--target", type=click.Choice(get_args(Target)), default=_DEFAULTS.target)
 @click.option(
     "--precision",
@@ -71,7 +70,7 @@ def talkport() -> None:
 )
 @_codec_option
 @click.option("--no-build", is_flag=True, help="For TensorRT, stop at the ONNX graphs.")
-@_device_option
+@device_option
 def export(
     model: str,
     output: Path,
@@ -91,8 +90,8 @@ def export(
 
 
 @talkport.command()
-@_bundle_argument
-@_device_option
+@bundle_argument
+@device_option
 def build(bundle: Path, device: int | None) -> None:
     """Build BUNDLE's TensorRT engines for this machine."""
     opened = open_bundle(bundle, hash_all=True)
@@ -103,11 +102,11 @@ def build(bundle: Path, device: int | None) -> None:
 
 @talkport.command()
 @click.argument("bundle")
-@click.argument("clip", type=_PATH)
-@click.option("-o", "--output", type=_PATH, required=True, help="The voice file, such as me.voice.")
+@click.argument("clip", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The voice file, such as me.voice.")
 @click.option("--text", help="What the clip says. Only Qwen3-TTS can do without it.")
 @click.option("--raw", is_flag=True, help="Take the clip and the text exactly as they are.")
-@_device_option
+@device_option
 def voice(
     bundle: str, clip: Path, output: Path, text: str | None, raw: bool, device: int | None
 ) -> None:
@@ -122,7 +121,7 @@ def voice(
 
 
 @talkport.command()
-@_bundle_argument
+@bundle_argument
 @_json_option
 def info(bundle: Path, as_json: bool) -> None:
     """Check every file of BUNDLE, and describe it."""
@@ -131,16 +130,16 @@ def info(bundle: Path, as_json: bool) -> None:
 
 
 @talkport.command()
-@_bundle_argument
+@bundle_argument
 @click.option("--checkpoint", help="Its folder or hub name. Not needed if it came from the hub.")
 @_codec_option
 @_text_option
 @click.option("--frames", type=click.IntRange(min=1), default=24, help="At most.")
-@_device_option
+@device_option
 @_json_option
 def verify(bundle: Path, as_json: bool, **options: Any) -> None:
     """Compare BUNDLE, on its own device, with its checkpoint in fp32."""
-    with needing_export_extra("Verifying a bundle"):
+    with needing_extra("export", "Verifying a bundle"):
         from talkport.exporter import verify as verifier
     with progress_bars() as progress:
         results = verifier.verify(bundle, progress=progress, **options)
@@ -152,13 +151,13 @@ def verify(bundle: Path, as_json: bool, **options: Any) -> None:
 
 
 @talkport.command()
-@_bundle_argument
+@bundle_argument
 @_text_option
 @click.option("--frames", type=click.IntRange(min=1), default=100, help="At most, in each run.")
 @click.option("--runs", type=click.IntRange(min=1), default=3)
 @click.option("--concurrency", type=click.IntRange(1, 1024), default=1, help="Requests at once.")
-@click.option("--threads", type=int, show_default="physical cores")
-@_device_option
+@threads_option
+@device_option
 @_json_option
 def bench(bundle: Path, as_json: bool, **options: Any) -> None:
     """Measure the speed and memory of BUNDLE."""

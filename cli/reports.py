@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 Rows = Sequence[Sequence[str]]
 
-_INTERNAL_FIELDS = ("text", "prompt", "graphs", "files", "self_check", "structure_sha256")
+# Named one by one, so that a new field of the manifest does not become public by accident.
+_INFO_FIELDS = {"format_version", "talkport_version", "family", "fingerprint", "source", "target"}
+_INFO_FIELDS |= {"precision", "predictor_form", "limits", "audio", "sampling", "voices"}
 
 
 def megabytes(size: float) -> str:
@@ -31,7 +33,7 @@ def bundle_size(manifest: Manifest) -> int:
 
 def info_fields(bundle: Bundle) -> dict[str, Any]:
     manifest = bundle.manifest
-    fields = {k: v for k, v in msgspec.to_builtins(manifest).items() if k not in _INTERNAL_FIELDS}
+    fields = {k: v for k, v in msgspec.to_builtins(manifest).items() if k in _INFO_FIELDS}
     fields["cloning"] = manifest.cloning is not None
     fields["size_bytes"] = bundle_size(manifest)
     if manifest.target != "cpu":

@@ -8,10 +8,12 @@ from pathlib import Path
 import click
 import platformdirs
 
-from talkport.cli.console import say
-from talkport.cli.exporting import find_bundle
+from talkport.cli.cache import find_bundle
+from talkport.cli.console import needing_extra, say
+from talkport.cli.options import device_option, threads_option
 from talkport.engines.errors import InputError, TalkportError
 from talkport.runtime.narrator import Narrator
+from talkport.runtime.serving import MAX_QUEUE
 
 _KEY_VARIABLE = "TALKPORT_API_KEY"
 _COUNT = click.IntRange(min=1)
@@ -30,7 +32,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--max-text", type=_COUNT, default=10_000, help="Characters in one speech.")
 @click.option("--max-upload", type=_COUNT, default=25, help="Megabytes, to register a voice.")
-@click.option("--max-queue", type=_COUNT, default=32, help="Requests that wait for a row.")
+@click.option("--max-queue", type=_COUNT, default=MAX_QUEUE, help="Requests that wait for a row.")
 @click.option("--max-requests", type=_COUNT, default=512, help="Requests of any kind open at once.")
 @click.option(
     "--drain-timeout",
@@ -38,8 +40,8 @@ _COUNT = click.IntRange(min=1)
     default=25,
     help="Seconds for open requests to finish after SIGTERM.",
 )
-@click.option("--threads", type=int, show_default="physical cores")
-@click.option("--device", type=click.IntRange(min=0), help="Which GPU, from 0.")
+@threads_option
+@device_option
 def serve(
     bundle: str,
     host: str,
@@ -55,13 +57,9 @@ def serve(
     device: int | None,
 ) -> None:
     """Serve BUNDLE over HTTP, with OpenAI's speech API."""
-    try:
+    with needing_extra("serve", "Serving"):
         from talkport.runtime.serving.http.limits import Limits
         from talkport.runtime.serving.http.server import Server, listen
-    except ModuleNotFoundError as error:
-        raise TalkportError(
-            f"Serving needs {error.name}. Install talkport with its [serve] extra."
-        ) from error
     api_key = _checked_key(api_key)
     voices = voices or platformdirs.user_data_path("talkport") / "voices"
     limits = Limits(max_text, max_upload * 1_000_000, max_requests)

@@ -40,7 +40,9 @@ def speak(
     options: dict[str, Any],
     outputs: Outputs,
     advance: Callable[[float], None],
+    digest: str | None = None,
 ) -> FinishReason:
+    """`digest` is the `request_digest`, if the caller has it already."""
     narration, rate = narrator.narrate(text, **options), narrator.manifest.audio.sample_rate
     with contextlib.ExitStack() as stack:
         chunks: Iterable[Chunk]
@@ -51,7 +53,7 @@ def speak(
             chunks = (segment.chunk for segment in narration.record())
         else:
             assert outputs.file
-            job = Job(outputs.file, request_digest(narrator, text, options))
+            job = Job(outputs.file, digest or request_digest(narrator, text, options))
             stack.enter_context(job.held())
             chunks = (segment.chunk for segment in job.segments(narration))
         sinks = []

@@ -6,23 +6,23 @@ from typing import Any
 import click
 
 from talkport.cli.console import progress_bars, say
+from talkport.cli.options import PATH, bundle_argument
 from talkport.engines.bundle import open_bundle
-from talkport.runtime.serving.triton.config import MAX_QUEUE, Deployment
+from talkport.runtime.serving import MAX_QUEUE
+from talkport.runtime.serving.triton.config import Deployment
 from talkport.runtime.serving.triton.repository import write_model
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
-@click.argument("bundle", type=_PATH)
+@bundle_argument
 @click.option(
-    "-o", "--output", type=_PATH, required=True, help="The repository. It may hold other models."
+    "-o", "--output", type=PATH, required=True, help="The repository. It may hold other models."
 )
 @click.option("--name", default="talkport", help="The model's name, as clients give it.")
 @click.option(
     "--voice",
     "voices",
-    type=_PATH,
+    type=PATH,
     multiple=True,
     help="A voice file, which requests choose by its name without the suffix. Repeatable.",
 )

@@ -9,8 +9,9 @@ from typing import Any, get_args
 import click
 
 from talkport.cli.batch import Batch
+from talkport.cli.cache import find_bundle
 from talkport.cli.console import EXIT_CUT_SHORT, Command, progress_bars
-from talkport.cli.exporting import find_bundle
+from talkport.cli.options import PATH, device_option, threads_option
 from talkport.cli.speaking import Outputs, speak
 from talkport.cli.text_input import Pipe, read_file
 from talkport.engines.errors import InputError
@@ -28,13 +29,12 @@ from talkport.runtime.text.rows import read_rows
 
 DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 _PIPE_PATIENCE_SECONDS = 0.05
-_PATH = click.Path(path_type=Path)
 
 
 @click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("text", required=False)
-@click.option("-f", "--file", type=_PATH, help="Read the text from this file.")
-@click.option("--batch", type=_PATH, help="Speak each row of this CSV or JSON Lines file.")
+@click.option("-f", "--file", type=PATH, help="Read the text from this file.")
+@click.option("--batch", type=PATH, help="Speak each row of this CSV or JSON Lines file.")
 @click.option("--encoding", help="Of the text, if it is not UTF-8 or UTF-16.")
 @click.option(
     "-m",
@@ -46,7 +46,7 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "-o",
     "--output",
-    type=_PATH,
+    type=PATH,
     help="A .wav, .flac, .mp3, .opus or .pcm file; - for WAV on a pipe; a folder for --batch.",
 )
 @click.option("--play", is_flag=True, help="Play the speech as it is made.")
@@ -56,8 +56,8 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--instruct", help="How to speak (Qwen3-TTS), the scene (Higgs), the user's turn (Omni)."
 )
-@click.option("--voice", type=_PATH, help="A file made by `talkport voice`.")
-@click.option("--ref-audio", type=_PATH, help="A clip whose voice to clone.")
+@click.option("--voice", type=PATH, help="A file made by `talkport voice`.")
+@click.option("--ref-audio", type=PATH, help="A clip whose voice to clone.")
 @click.option("--ref-text", help="What that clip says.")
 @click.option(
     "--layout",
@@ -76,7 +76,7 @@ _PATH = click.Path(path_type=Path)
 @click.option(
     "--max-frames", type=click.IntRange(min=1), help="Replaces the limit derived from the text."
 )
-@click.option("--save-codes", type=_PATH, help="Also write the codes [frames, codebooks] as .npy.")
+@click.option("--save-codes", type=PATH, help="Also write the codes [frames, codebooks] as .npy.")
 @click.option("--raw", is_flag=True, help="No clean-up, splitting, padding, trimming or retries.")
 @click.option(
     "--text-timeout",
@@ -84,8 +84,8 @@ _PATH = click.Path(path_type=Path)
     default=math.inf,
     help="Seconds to wait for more text on a pipe. By default, until it ends.",
 )
-@click.option("--threads", type=int, help="By default, one for each physical core.")
-@click.option("--device", type=click.IntRange(min=0), help="Which GPU, from 0.")
+@threads_option
+@device_option
 @click.version_option(package_name="talkport")
 def tts_run(
     text: str | None,

@@ -4,6 +4,7 @@ import importlib
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import click
@@ -11,14 +12,17 @@ import pytest
 import soundfile
 
 import talkport
-from talkport.cli.exporting import _cache_key
-from tests.reference.recording import make_clip
+from talkport.cli.cache import _cache_key
+from tests.reference.recording import RECORDED, load_recording, make_clip
+from tests.serving.http_server import hear_out, samples, serving
 from tests.support import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = {"talkport": "main:talkport", "tts-run": "tts_run:tts_run"}
 # These need the hub, a GPU, a sound card or a client. Their own tests stand in for those.
 NOT_RUN = re.compile(r"Qwen/|--device|--play|talkport (serve|verify|build)|^tts-run(?!.* -m )")
+SERVING = ROOT / "docs" / "serving.md"
+ADDRESS = "127.0.0.1:8000"  # in its examples; the tests' servers take a free port
 
 
 def blocks(page, language):
@@ -35,6 +39,7 @@ def commands(page):
 def desk(bundles, tmp_path, monkeypatch):
     """A folder with the files that the manual speaks of."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     shutil.copytree(bundles("qwen3-tts-base"), "bundle")
     shutil.copytree(bundles("demo"), f"cache/{_cache_key('demo')}-cpu-int8")
     soundfile.write("me.mp3", *make_clip(12000, 24000))
@@ -76,6 +81,56 @@ def test_the_python_examples_run(desk, name):
     assert examples
     for example in examples:
         exec(example, {"tts": desk})
+
+
+def test_the_bench_example_reports(desk):
+    (line,) = commands(ROOT / "docs" / "scheduling.md")
+    result = run(*shlex.split(line), "--frames=4")  # fewer only to save time
+    assert (result.returncode, b"Underruns" in result.stdout) == (0, True)
+
+
+@pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")
+def test_the_thinker_example_speaks(bundles):
+    case = load_recording(RECORDED / "omni-tiny.npz")[1]["conversation"]
+    given = {"prompt_ids": case["conversation"], "reply_tokens": case["reply"]}
+    (example,) = blocks(ROOT / "docs" / "families.md", "python")
+    with talkport.load(bundles("omni-tiny")) as tts:
+        exec(example, given := given | {"tts": tts, "states": case["hidden_states"]})
+    assert isinstance(given["chunk"], talkport.Chunk)
+
+
+def test_the_serving_examples_speak(desk, tmp_path):
+    (line,), (example,) = commands(SERVING), blocks(SERVING, "python")
+    _, _, *arguments = shlex.split(line)
+    with serving(arguments[0], tmp_path / "voices", *arguments[1:], key=None) as server:
+        assert ADDRESS in example
+        exec(example.replace(ADDRESS, server.address), {})
+        with server.connect() as live:
+            for message in blocks(SERVING, "json")[0].splitlines():
+                live.send(message)
+            audio, done = hear_out(live)
+    assert done["finish_reason"] == "stop"
+    # Both say two words.
+    assert 0.5 < soundfile.info("hello.mp3").duration < 3
+    assert 0.5 < len(samples(audio)) / 24000 < 3
+
+
+def test_the_curl_examples_add_and_delete_a_voice(desk, tmp_path):
+    lines = re.findall(
+        r"^curl .*", "".join(blocks(SERVING, "sh")).replace("\\\n", " "), re.MULTILINE
+    )
+    with serving("bundle", tmp_path / "voices", key=None) as server:
+        for line, expected in zip(lines, (["default", "Me"], ["default"]), strict=True):
+            assert ADDRESS in line
+            subprocess.run(line.replace(ADDRESS, server.address), shell=True, check=True)
+            assert [
+                v["name"] for v in server.http.get("/v1/audio/voices").json()["data"]
+            ] == expected
+
+
+def test_no_python_example_is_left_out():
+    pages = {page.name for page in PAGES if blocks(page, "python")}
+    assert pages == {"README.md", "scheduling.md", "voices.md", "families.md", "serving.md"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

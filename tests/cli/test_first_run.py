@@ -10,8 +10,8 @@ from unittest import mock
 import pytest
 
 from talkport import TalkportError
-from talkport.cli import exporting
-from talkport.cli.exporting import _cache_key
+from talkport.cli import cache
+from talkport.cli.cache import _cache_key
 from talkport.exporter import source
 from tests.cli.hub import REVISION, hub_environment, serve_hub
 from tests.support import command_line, error_line, run
@@ -75,10 +75,10 @@ def test_a_transfer_that_breaks_off_is_reported(monkeypatch):
 
 def test_a_damaged_bundle_in_the_cache_is_made_again(bundle, monkeypatch):
     export = mock.Mock(side_effect=lambda _, cached, *a, **k: shutil.copytree(bundle, cached))
-    monkeypatch.setattr(exporting, "run_export", export)
-    (exporting.find_bundle("some/model", None) / "codec.onnx").unlink()
+    monkeypatch.setattr(cache, "run_export", export)
+    (cache.find_bundle("some/model", None) / "codec.onnx").unlink()
     for _ in range(2):
-        assert (exporting.find_bundle("some/model", None) / "codec.onnx").exists()
+        assert (cache.find_bundle("some/model", None) / "codec.onnx").exists()
     assert export.call_count == 2
 
 

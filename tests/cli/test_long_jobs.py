@@ -8,9 +8,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import soundfile
 
 import talkport
-from talkport.cli import exporting
+from talkport.cli import cache
 from tests.reference.recording import make_clip
 from tests.support import command_line, contents, error_line, full_disk, run
 
@@ -125,6 +126,13 @@ def test_a_bad_row_fails_alone_and_a_rerun_does_only_that(speak, tmp_path):
     assert (tmp_path / "out" / "0001.wav").stat().st_mtime_ns == first
 
 
+def test_a_rerun_at_another_rate_does_finished_rows_again(speak, tmp_path):
+    (tmp_path / "rows.csv").write_text("text\nHello.\nZebra.\n")  # the bad row keeps the marks
+    for rate in 8000, 16000:
+        assert speak("--batch", "rows.csv", "-o", "out", "--sample-rate", rate).returncode == 1
+        assert soundfile.info(tmp_path / "out" / "0001.wav").samplerate == rate
+
+
 def test_each_row_has_its_own_voice_and_seed(bundles, tmp_path):
     (tmp_path / "job").mkdir()
     with talkport.load(bundles("qwen3-tts-base")) as tts:
@@ -146,6 +154,6 @@ def test_demo_is_the_shipped_voice_even_beside_a_folder_of_that_name(
     export = mock.Mock(
         side_effect=lambda _, cached, *a, **k: shutil.copytree(bundles("demo"), cached)
     )
-    monkeypatch.setattr(exporting, "run_export", export)
-    assert exporting.find_bundle("demo", None).parent == tmp_path / "cache"
+    monkeypatch.setattr(cache, "run_export", export)
+    assert cache.find_bundle("demo", None).parent == tmp_path / "cache"
     assert b"Test voice" in run("talkport", "info", bundles("demo")).stdout
