@@ -32,13 +32,6 @@ def started(tts, **options):
     return stream
 
 
-def test_the_public_names_are_these():
-    errors = {"TalkportError", "InputError", "BundleError", "EngineError", "TalkportWarning"}
-    names = {"load", "Synthesizer", "Sampling", "Speech", "Stream", "Chunk", "Voice", "AsyncStream"}
-    errors.add("BusyError")
-    assert set(talkport.__all__) == names | errors
-
-
 def test_speaking_imports_no_export_library(bundle):
     script = (
         "import sys, talkport; talkport.load(sys.argv[1]).speak('Hi', max_frames=2);"

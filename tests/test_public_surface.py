@@ -1,0 +1,176 @@
+"""All that a release promises to programs. Add to these lists with care, and never take away."""
+
+import inspect
+import json
+from unittest import mock
+
+import click
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import talkport
+from talkport.cli.main import talkport as main
+from talkport.cli.tts_run import tts_run
+from talkport.runtime.narrator import Narrator
+from talkport.runtime.serving.http import fields
+from talkport.runtime.serving.http.app import make_app
+from talkport.runtime.serving.triton.config import INPUTS
+from talkport.runtime.synthesizer import SpeechOptions
+from tests.reference.recording import make_clip
+from tests.serving.http_server import serving
+from tests.support import run
+
+SAMPLING = (
+    "seed temperature top_k top_p repetition_penalty predictor_temperature predictor_top_k "
+    "predictor_top_p greedy"
+)
+SPEECH_FIELDS = (
+    "model voice instructions response_format speed language layout sample_rate max_frames "
+    + SAMPLING
+)
+COMMANDS = {
+    "export": "MODEL -o --output --target --precision --max-batch --context --predictor --codec "
+    "--no-build --device",
+    "build": "BUNDLE --device",
+    "voice": "BUNDLE CLIP -o --output --text --raw --device",
+    "info": "BUNDLE --json",
+    "verify": "BUNDLE --checkpoint --codec --text --frames --device --json",
+    "bench": "BUNDLE --text --frames --runs --concurrency --threads --device --json",
+    "serve": "BUNDLE --host --port --api-key --voices --max-text --max-upload --max-queue "
+    "--max-requests --drain-timeout --threads --device",
+    "triton": "BUNDLE -o --output --name --voice --instances --max-queue --threads",
+    "tts-run": "TEXT -f --file --batch --encoding -m --model -o --output --play --sample-rate "
+    "--speaker --language --instruct --voice --ref-audio --ref-text --layout --seed --temperature "
+    "--top-k --top-p --repetition-penalty --predictor-temperature --predictor-top-k "
+    "--predictor-top-p --greedy --max-frames --save-codes --raw --text-timeout --threads --device "
+    "--version",
+}
+
+
+def names(text):
+    return set(text.split())
+
+
+def arguments(function):
+    """In their order, with * before those that are given only by name."""
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    marks = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    return " ".join(marks.get(p.kind, "") + p.name for p in given)
+
+
+def test_python_names():
+    assert set(talkport.__all__) == names(
+        "load Synthesizer Sampling Speech Stream AsyncStream Chunk Voice "
+        "TalkportError InputError BundleError EngineError BusyError TalkportWarning"
+    )
+
+
+def test_python_attributes(bundles):
+    with talkport.load(bundles("qwen3-tts-base")) as tts:
+        options = {"voice": tts.clone(make_clip(9000, 24000)), "max_frames": 1}
+        stream = tts.stream("Hi.", **options)
+        for thing, expected in [
+            (
+                tts,
+                "sample_rate speakers languages speak stream stream_async stream_reply clone close",
+            ),
+            (tts.speak("Hi.", **options), "audio sample_rate codes finish_reason save"),
+            (stream, "finish_reason close"),
+            (tts.stream_async("Hi."), "finish_reason close"),
+            (next(stream), "audio sample_rate codes"),
+            (options["voice"], "save"),
+            (talkport.Sampling(), SAMPLING),
+        ]:
+            assert {name for name in dir(thing) if not name.startswith("_")} == names(expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (talkport.load, "bundle *threads *device *max_queue"),
+        (talkport.Sampling, " ".join(f"*{name}" for name in SAMPLING.split())),
+        (talkport.Synthesizer.speak, "text **options"),
+        (talkport.Synthesizer.stream, "text **options"),
+        (talkport.Synthesizer.stream_async, "text **options"),
+        (
+            talkport.Synthesizer.stream_reply,
+            "conversation reply *hidden_states *speaker *sampling *max_frames *text_timeout",
+        ),
+        (talkport.Synthesizer.clone, "clip text *raw"),
+        (talkport.Speech.save, "path *sample_rate"),
+        (talkport.Voice.save, "path"),
+    ],
+    ids=lambda value: getattr(value, "__qualname__", ""),
+)
+def test_python_arguments(function, expected):
+    assert arguments(function) == expected
+
+
+def test_speech_options():
+    expected = names(
+        "speaker language instruct voice ref_audio ref_text layout sampling max_frames raw "
+        "text_timeout"
+    )
+    assert set(SpeechOptions.__annotations__) == expected
+    assert names(arguments(Narrator.narrate)) == {"text", *(f"*{name}" for name in expected)}
+
+
+def test_commands_and_flags():
+    def spellings(parameter):
+        return [parameter.name.upper()] if isinstance(parameter, click.Argument) else parameter.opts
+
+    commands = {**main.commands, "tts-run": tts_run}
+    found = {name: {s for p in c.params for s in spellings(p)} for name, c in commands.items()}
+    assert found == {name: names(flags) for name, flags in COMMANDS.items()}
+
+
+def test_json_reports(bundle):
+    assert json.loads(run("talkport", "info", bundle, "--json").stdout).keys() == names(
+        "format_version talkport_version family fingerprint source target precision predictor_form "
+        "limits audio sampling voices cloning size_bytes"
+    )
+    report = run("talkport", "bench", bundle, "--frames=2", "--runs=1", "--json")
+    assert json.loads(report.stdout).keys() == names(
+        "frames runs concurrency rtf throughput first_audio_ms first_audio_p90_ms "
+        "first_audio_p99_ms underruns mean_batch stage_ms_per_frame host_ms_per_frame load_seconds "
+        "peak_memory_mb"
+    )
+
+
+def test_routes():
+    routes = make_app(mock.Mock(), mock.Mock()).routes
+    assert {f"{m} {r.path_format}" for r in routes for m in getattr(r, "methods", ["WS"])} == {
+        "POST /v1/audio/speech",
+        "WS /v1/audio/speech/live",
+        "GET /v1/audio/voices",
+        "POST /v1/audio/voices",
+        "DELETE /v1/audio/voices/{name}",
+        "GET /v1/models",
+        "GET /v1/models/{name}",
+        "GET /metrics",
+        *(f"{method} {path}" for method in ("GET", "HEAD") for path in ("/health", "/ready")),
+    }
+
+
+def test_request_fields():
+    for taken, expected in [
+        (fields.SpeechRequest.model_fields, f"input stream_format stream {SPEECH_FIELDS}"),
+        (fields.LiveStart.model_fields, f"type text_timeout {SPEECH_FIELDS}"),
+        (fields.LiveText.model_fields, "type text"),
+        (fields.VoiceForm.model_fields, "type name audio_sample consent ref_text"),
+        (INPUTS, f"text speaker voice language instruct layout max_frames raw {SAMPLING}"),
+    ]:
+        assert taken.keys() == names(expected)
+
+
+def test_metrics(bundle, tmp_path):
+    with serving(bundle, tmp_path) as server:
+        server.speak()
+        families = text_string_to_metric_families(server.http.get("/metrics").text)
+    ours = {f.name.removeprefix("talkport_"): f for f in families if "process_" not in f.name}
+    assert ours.keys() == names(
+        "first_audio_seconds underruns audio_seconds speeches open_requests rows rows_held "
+        "queued_requests batch_size"
+    )
+    outcomes = {sample.labels["outcome"] for sample in ours["speeches"].samples}
+    assert outcomes == names("finished cut cancelled refused busy failed")
