@@ -13,6 +13,7 @@ from talkport.runtime.audio.clips import Clip, read_clip
 from talkport.runtime.scheduler import Scheduler
 from talkport.runtime.voice import Reference, unpack_voice
 
+CANNOT_CLONE = "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
 # A model goes on with the clip's last sound. Silence gives it a clean start.
 _PADDING_SECONDS = 0.5
 
@@ -28,9 +29,7 @@ class Cloner:
     def clone(self, clip: Clip, text: str, *, raw: bool) -> Reference:
         cloning = self._manifest.cloning
         if not (cloning and self._encoder):
-            raise InputError(
-                "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
-            )
+            raise InputError(CANNOT_CLONE)
         text = text if text.strip() else ""
         if not (text or cloning.has_speaker_vector):
             raise InputError("This model needs the transcript of the clip too.")

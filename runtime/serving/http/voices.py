@@ -18,6 +18,7 @@ from filelock import FileLock
 from talkport.engines.errors import InputError, TalkportError
 from talkport.engines.files import atomic_file
 from talkport.runtime.audio.clips import decode_clip
+from talkport.runtime.cloning import CANNOT_CLONE
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.serving.http.errors import ApiError, log
 from talkport.runtime.voice import Voice, load_voice
@@ -76,8 +77,7 @@ class Voices:
 
     def register(self, name: str, clip: bytes, text: str | None, consent: str) -> dict[str, Any]:
         if not (cloning := self._manifest.cloning):
-            message = "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
-            raise ApiError(400, "invalid_value", message, "audio_sample")
+            raise ApiError(400, "invalid_value", CANNOT_CLONE, "audio_sample")
         if not (cloning.has_speaker_vector or (text and text.strip())):
             message = "This model needs what the clip says, in the field ref_text."
             raise ApiError(400, "missing_parameter", message, "ref_text")
