@@ -25,7 +25,6 @@ from talkport.exporter.stages.talker import TalkerWeights
 from talkport.exporter.weights import Weight, derive, remembered
 
 CONTROL_IDS = 1024  # upstream reserves the end of the talker's vocabulary for these
-Codebooks = Annotated[int, Meta(ge=2)]
 
 
 class PredictorConfig(TransformerConfig, kw_only=True):

@@ -7,16 +7,17 @@ keeps only those rows, with the stop last.
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import msgspec
 import torch.nn.functional as F
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Count, Filters, Index, SamplingDefaults, Voices
 from talkport.exporter.checkpoint import Checkpoint, read_json
 from talkport.exporter.families.common.checks import check_codec_fits, check_ids
+from talkport.exporter.families.common.fields import Codebooks
 from talkport.exporter.families.common.tokenizer import read_tokenizer_file
 from talkport.exporter.families.fish.codec import read_codec
 from talkport.exporter.families.fish.transformer import TransformerConfig, read_decoder
@@ -41,7 +42,7 @@ class _SlowConfig(TransformerConfig, kw_only=True):
 
 class _FastConfig(TransformerConfig, kw_only=True):
     vocab_size: Count
-    num_codebooks: Annotated[int, Meta(ge=2)]
+    num_codebooks: Codebooks
 
 
 class _Config(Struct):

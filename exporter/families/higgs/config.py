@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from talkport.engines.manifest import Count, Index
+from talkport.exporter.families.common.fields import Codebooks, Positive, Temperature, TopP
 from talkport.exporter.families.common.transformer import TransformerShape
 from talkport.exporter.layers.attention import Rotary
-
-Positive = Annotated[float, Meta(gt=0)]
 
 
 class Llama3Rope(Struct):
@@ -25,7 +24,7 @@ class Config(TransformerShape, kw_only=True):
     rope_parameters: Llama3Rope
     vocab_size: Count
     max_position_embeddings: Count
-    num_codebooks: Annotated[int, Meta(ge=2)]
+    num_codebooks: Codebooks
     codebook_size: Count  # with the two markers below
     audio_stream_bos_id: Index
     audio_stream_eos_id: Index
@@ -43,9 +42,9 @@ class GenerationConfig(Struct):
     """The defaults are the published values."""
 
     do_sample: bool = True
-    temperature: Annotated[float, Meta(ge=0)] = 1.0
+    temperature: Temperature = 1.0
     top_k: Index = 50
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 0.95
+    top_p: TopP = 0.95
     ras_win_len: Annotated[int, Meta(ge=0, le=256)] | None = 7
     ras_win_max_num_repeat: Count = 2
 

@@ -37,8 +37,7 @@ def read(folder: Path, codec_folder: Path | None) -> Model:
     config = read_json(folder / "config.json", Config)
     markers = {name: getattr(config, f"audio_stream_{name}_id") for name in ("bos", "eos")}
     check_ids(folder, markers, config.codebook_size)
-    path = folder / "generation_config.json"
-    generation = read_optional_json(path, GenerationConfig)
+    generation = read_optional_json(folder / "generation_config.json", GenerationConfig)
     checkpoint, tokenizer = Checkpoint(folder), read_tokenizer_file(folder, config.vocab_size)
     talker = _read_talker(checkpoint, config, generation)
     shape = config.vocab_size, config.hidden_size
@@ -86,8 +85,7 @@ def _read_talker(
 
 def _find_codec(folder: Path) -> Path:
     """It is published apart, and named by the processor's config."""
-    path = folder / "processor_config.json"
-    named = read_json(path, ProcessorConfig).audio_tokenizer if path.exists() else None
+    named = read_optional_json(folder / "processor_config.json", ProcessorConfig).audio_tokenizer
     name = (named or CodecName()).audio_tokenizer_name_or_path
     return folder / name if (folder / name).is_dir() else locate(name, screen_codec).folder
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from talkport.engines.manifest import Count, Index
-from talkport.exporter.families.common.qwen import Codebooks, PredictorConfig, VocoderConfig
+from talkport.exporter.families.common.fields import Codebooks, Positive, Temperature, TopP
+from talkport.exporter.families.common.qwen import PredictorConfig, VocoderConfig
 from talkport.exporter.families.common.transformer import TransformerConfig
 
 
@@ -64,7 +65,7 @@ class Abilities(Struct):
 
 
 class GenerationConfig(Struct):
-    talker_temperature: Annotated[float, Meta(ge=0)] = 0.9
+    talker_temperature: Temperature = 0.9
     talker_top_k: Index = 50
-    talker_top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    talker_repetition_penalty: Annotated[float, Meta(gt=0)] = 1.05
+    talker_top_p: TopP = 1.0
+    talker_repetition_penalty: Positive = 1.05

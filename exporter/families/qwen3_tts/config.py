@@ -1,11 +1,12 @@
 """The fields of Qwen3-TTS's config files that the export depends on."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from talkport.engines.manifest import Count, Index, TestVoice
-from talkport.exporter.families.common.qwen import Codebooks, PredictorConfig, VocoderConfig
+from talkport.exporter.families.common.fields import Codebooks, Positive, Temperature, TopP
+from talkport.exporter.families.common.qwen import PredictorConfig, VocoderConfig
 from talkport.exporter.families.common.transformer import TransformerConfig
 
 
@@ -59,14 +60,14 @@ class GenerationConfig(Struct):
     """The defaults are those that upstream falls back on."""
 
     do_sample: bool = True
-    temperature: Annotated[float, Meta(ge=0)] = 0.9
+    temperature: Temperature = 0.9
     top_k: Index = 50
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    repetition_penalty: Annotated[float, Meta(gt=0)] = 1.05
+    top_p: TopP = 1.0
+    repetition_penalty: Positive = 1.05
     subtalker_dosample: bool = True
-    subtalker_temperature: Annotated[float, Meta(ge=0)] = 0.9
+    subtalker_temperature: Temperature = 0.9
     subtalker_top_k: Index = 50
-    subtalker_top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    subtalker_top_p: TopP = 1.0
 
 
 class CodecDecoderConfig(VocoderConfig, kw_only=True):
