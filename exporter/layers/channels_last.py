@@ -8,9 +8,10 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from talkport.exporter.layers.convolution import Chain, Snake, Unit, Upsample
+from talkport.exporter.layers.convolution import CausalConv, Chain, Snake, Unit, Upsample
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.ops import to_sequence, to_signal
+from talkport.exporter.layers.snake import PolynomialSnake
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.layers.winograd import WinogradConv
 from talkport.exporter.weights import derive
@@ -31,16 +32,21 @@ def channels_last(chain: Chain) -> Chain:
 def _converted(block: nn.Module) -> nn.Module | None:
     match block:
         case Snake() if block.gain.weight.shape[0] >= _FEWEST_CHANNELS:
-            return _snake(block)
-        case Upsample() if block.phases.channels >= _FEWEST_CHANNELS and block.phases.tail == 1:
-            return _Upsample(block)
+            return PolynomialSnake(block)
+        case Upsample() if _is_dense(block.phases):
+            return _Conv(block.phases, block.stride)
+        case CausalConv() if _is_dense(block):
+            return _Conv(block)
         case Unit() if block.wide.channels >= _FEWEST_CHANNELS:
             return _Unit(block)
     return None
 
 
-def _snake(snake: Snake) -> Snake:
-    return Snake(snake.frequency.weight, snake.gain.weight, channels_last=True)
+def _is_dense(block: CausalConv) -> bool:
+    outputs, inputs, *_ = block.conv.kernel.weight.shape
+    return (
+        block.conv.groups == block.conv.dilation == 1 and min(outputs, inputs) >= _FEWEST_CHANNELS
+    )
 
 
 class _Transposed(Chain):
@@ -51,8 +57,8 @@ class _Transposed(Chain):
 class _Unit(nn.Module):
     def __init__(self, unit: Unit) -> None:
         super().__init__()
-        self.first, self.wide = _snake(unit.first), WinogradConv(unit.wide)
-        self.second, narrow = _snake(unit.second), unit.narrow.conv
+        self.first, self.wide = PolynomialSnake(unit.first), WinogradConv(unit.wide)
+        self.second, narrow = PolynomialSnake(unit.second), unit.narrow.conv
         assert narrow.bias
         matrix = derive(lambda kernel: kernel.flatten(1), narrow.kernel.weight)
         self.narrow = Linear(matrix, narrow.bias.weight)
@@ -62,23 +68,24 @@ class _Unit(nn.Module):
         return x + y
 
 
-class _Upsample(Carrier):
-    """From each step and the one before it, `stride` steps side by side."""
+class _Conv(Carrier):
+    """From each step's taps side by side, `stride` steps side by side."""
 
-    def __init__(self, upsample: Upsample) -> None:
-        phases, stride = upsample.phases, upsample.stride
-        super().__init__(phases.channels, phases.tail, Clock(phases.rate, phases.delay))
+    def __init__(self, direct: CausalConv, stride: int = 1) -> None:
+        super().__init__(direct.channels, direct.tail, Clock(direct.rate, direct.delay))
 
         def by_step(w: Tensor) -> Tensor:
             return torch.unflatten(w, 0, (-1, stride)).transpose(0, 1).flatten(0, 1)
 
-        kernel, bias = phases.conv.kernel.weight, phases.conv.bias
+        kernel, bias = direct.conv.kernel.weight, direct.conv.bias
         assert bias
         matrix = derive(lambda w: by_step(w.squeeze(2).transpose(1, 2).flatten(1)), kernel)
         self.linear = Linear(matrix, derive(by_step, bias.weight))
         self.outputs = kernel.shape[0] // stride
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
-        joined = tails.prepend(self, x, channels_last=True)
-        steps: Tensor = self.linear(torch.cat([joined[:, :-1], joined[:, 1:]], 2))
+        if self.tail:
+            joined = tails.prepend(self, x, channels_last=True)
+            x = torch.cat([joined[:, i : (i - self.tail) or None] for i in range(self.tail + 1)], 2)
+        steps: Tensor = self.linear(x)
         return steps.reshape(x.shape[0], -1, self.outputs)

@@ -108,11 +108,10 @@ class Upsample(nn.Module):
 class Snake(nn.Module):
     """`x + gain * sin(frequency * x) ** 2`, with both given for each channel."""
 
-    def __init__(self, frequency: Weight, gain: Weight, *, channels_last: bool = False) -> None:
+    def __init__(self, frequency: Weight, gain: Weight) -> None:
         super().__init__()
-        shape = (-1,) if channels_last else (-1, 1, 1)
-        self.frequency = Constant(derive(lambda w: w.reshape(shape), frequency))
-        self.gain = Constant(derive(lambda w: w.reshape(shape), gain))
+        self.frequency = Constant(derive(lambda w: w.reshape(-1, 1, 1), frequency))
+        self.gain = Constant(derive(lambda w: w.reshape(-1, 1, 1), gain))
 
     def forward(self, x: Tensor, tails: Tails | None = None) -> Tensor:
         wave = (x * self.frequency.value).sin()

@@ -4,10 +4,13 @@ Winograd's F(4, 7) gives 4 outputs from 10 products in place of 28: tiles of the
 kernel are evaluated at 10 points, multiplied there, and interpolated. It is exact but for rounding.
 """
 
+import operator
+
 import torch
 from torch import Tensor, nn
 
 from talkport.exporter.layers.convolution import CausalConv
+from talkport.exporter.layers.ops import split
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.weights import Constant, derive, known
 
@@ -15,6 +18,9 @@ _TAPS, _OUTPUTS = 7, 4
 _TILE = _TAPS + _OUTPUTS - 1
 # With infinity, ten. Of the sets tried, this one rounds least in float32, at about -115 dB.
 _POINTS = 0, 0.4, -0.4, 0.8, -0.8, 1.25, -1.25, 2.5, -2.5
+# ONNX Runtime packs a lone matrix at load, but a stack of them at each call. From this width on,
+# that costs more than splitting and joining the points.
+_PACKED_CHANNELS = 384
 
 
 def _powers(count: int) -> Tensor:
@@ -32,7 +38,11 @@ class WinogradConv(Carrier):
             taps = kernel.squeeze(2).double()
             return torch.einsum("pk,oik->pio", _powers(_TAPS).to(taps.device), taps).float()
 
-        self.kernel = Constant(derive(at_points, direct.conv.kernel.weight))
+        kernel = derive(at_points, direct.conv.kernel.weight)
+        kernels = [kernel]
+        if direct.channels >= _PACKED_CHANNELS:
+            kernels = [derive(operator.itemgetter(point), kernel) for point in range(_TILE)]
+        self.kernels = nn.ModuleList(map(Constant, kernels))
         self.into = Constant(known(_powers(_TILE).inverse().t().float()))
         self.out_of = Constant(known(_powers(_OUTPUTS).t().float()))
 
@@ -49,7 +59,7 @@ class WinogradConv(Carrier):
         places = steps.clamp(max=time + self.tail - 1) + rows
         joined = tails.prepend(self, x, channels_last=True).reshape(-1, channels)
         tiles = nn.functional.embedding(places, joined).reshape(_TILE, -1)
-        products = (self.into.value @ tiles).reshape(_TILE, -1, channels) @ self.kernel.value
+        products = self._multiply((self.into.value @ tiles).reshape(_TILE, -1, channels))
         outputs = (self.out_of.value @ products.reshape(_TILE, -1)).reshape(-1, channels)
         # From [output, batch, group, phase] to the order of time.
         step = torch.arange(time)
@@ -57,3 +67,10 @@ class WinogradConv(Carrier):
         output = step // dilation % _OUTPUTS
         order = (output * batch + torch.arange(batch)[:, None]) * (groups * dilation) + within
         return nn.functional.embedding(order, outputs) + self.bias.value
+
+    def _multiply(self, points: Tensor) -> Tensor:
+        kernels = [constant.value for constant in self.kernels if isinstance(constant, Constant)]
+        if len(kernels) == 1:
+            return points @ kernels[0]
+        parts = split(points, [1] * _TILE, axis=0)
+        return torch.cat([part @ kernel for part, kernel in zip(parts, kernels, strict=True)])

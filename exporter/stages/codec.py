@@ -64,7 +64,8 @@ class Codec(Stage):
         positions = max_frames + self.lookahead
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
-        self.front, self.back = parts.front, channels_last(parts.back) if winograd else parts.back
+        chains = parts.front, parts.back
+        self.front, self.back = map(channels_last, chains) if winograd else chains
         self.decoder: Decoder | None = None
         state = [
             floats(name, carrier.channels, 1, carrier.tail, role=Role.STATE)

@@ -1,11 +1,14 @@
 """The CPU's form of a vocoder, against torch's own convolutions."""
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
+from talkport.exporter.layers import winograd
 from talkport.exporter.layers.channels_last import channels_last
 from talkport.exporter.layers.convolution import CausalConv, Chain, Snake, Unit, Upsample
+from talkport.exporter.layers.snake import PolynomialSnake
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.stages.stage import floats, ints
 from talkport.exporter.weights import known
@@ -15,12 +18,27 @@ from tests.support import snr
 WIDTH, STRIDE = 64, 5
 
 
-def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
+def test_the_polynomial_is_within_a_millionth_of_the_sine():
+    x = torch.linspace(-50, 50, 100_001, dtype=torch.float64)[None, :, None]
+    frequency, gain = torch.tensor([[1e-3, 1, 7], [1e3, 1, 0.2]], dtype=torch.float64)
+    wave = PolynomialSnake(Snake(known(frequency), known(gain)))(x) - x
+    expected = gain * torch.sin(frequency * x) ** 2
+    torch.testing.assert_close(wave, expected, rtol=2e-6, atol=1e-13)
+
+
+@pytest.mark.parametrize("packed_from", [WIDTH, 2 * WIDTH])
+def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path, monkeypatch, packed_from):
+    monkeypatch.setattr(winograd, "_PACKED_CHANNELS", packed_from)
     torch.manual_seed(0)
     x = torch.randn(2, WIDTH, 40)
     up = torch.randn(WIDTH, WIDTH, 2 * STRIDE) / 10, torch.randn(WIDTH)
-    expected = F.conv_transpose1d(x, *up, stride=STRIDE)[..., :-STRIDE]
-    blocks = [Upsample(*map(known, up), Clock(), STRIDE)]
+    expected, blocks = x, []
+    for taps in 3, 1:
+        conv = torch.randn(WIDTH, WIDTH, taps) / 10, torch.randn(WIDTH)
+        expected = F.conv1d(F.pad(expected, (taps - 1, 0)), *conv)
+        blocks.append(CausalConv(*map(known, conv), Clock()))
+    expected = F.conv_transpose1d(expected, *up, stride=STRIDE)[..., :-STRIDE]
+    blocks.append(Upsample(*map(known, up), Clock(), STRIDE))
     for dilation in 1, 3, 9:
         parts, y = [], expected
         for taps in 7, 1:
@@ -35,7 +53,8 @@ def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
 
     chain = channels_last(Chain(blocks))
     assert not any(isinstance(module, CausalConv) for module in chain.modules())
-    carriers = {f"tail{i}": m for i, m in enumerate(chain.modules()) if isinstance(m, Carrier)}
+    carriers = [m for m in chain.modules() if isinstance(m, Carrier) and m.tail]
+    carriers = {f"tail{i}": carrier for i, carrier in enumerate(carriers)}
     specs = [floats(name, WIDTH, 1, carrier.tail) for name, carrier in carriers.items()]
 
     def forward(_, given):
