@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from talkport.engines.bundle import open_bundle
+
 
 def read_bandwidth(threads: int) -> float:
     """Bytes a second, at best, with each thread scanning a gigabyte of its own."""
@@ -23,21 +25,29 @@ def read_bandwidth(threads: int) -> float:
 
 def bytes_per_frame(bundle: Path) -> float:
     """The matrices that a step multiplies by, counted at each use."""
-    total = 0.0
-    for path in bundle / "talker.onnx", bundle / "predictor.onnx":
-        graph = (
-            onnx.load(path, load_external_data=False).graph if path.exists() else onnx.GraphProto()
-        )
-        weights = {
-            weight.name: weight for weight in graph.initializer if "text_side" not in weight.name
-        }
-        for node in graph.node:
-            if node.op_type not in ("MatMul", "MatMulNBits", "QMoE"):
-                continue
-            for weight in (weights[name] for name in node.input if name in weights):
-                item = onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
-                routed = [a.i / weight.dims[0] for a in node.attribute if a.name == "k"]
-                total += math.prod(weight.dims) * item * math.prod(routed)
+    manifest = open_bundle(bundle).manifest
+    paths = [bundle / manifest.graphs[stage].file for stage in manifest.frame_graphs]
+    return sum(
+        _bytes_read(onnx.load(path, load_external_data=False).graph, manifest.audio.codebooks - 1)
+        for path in paths
+    )
+
+
+def _bytes_read(graph: onnx.GraphProto, passes: int) -> float:
+    sizes = {
+        w.name: math.prod(w.dims) * onnx.helper.tensor_dtype_to_np_dtype(w.data_type).itemsize
+        for w in graph.initializer
+        if "text_side" not in w.name
+    }
+    counts = {w.name: w.dims[0] for w in graph.initializer if w.dims}
+    bodies = [a.g for node in graph.node for a in node.attribute if a.name == "body"]
+    uses = [(node, 1) for node in graph.node] + [(node, passes) for g in bodies for node in g.node]
+    total = float(sizes.get("heads.rows", 0))  # each pass looks up its own head in these
+    for node, times in uses:
+        if node.op_type.startswith("MatMul") or node.op_type == "QMoE":
+            for name in sizes.keys() & node.input:
+                routed = [a.i / counts[name] for a in node.attribute if a.name == "k"]
+                total += sizes[name] * times * math.prod(routed)
     return total
 
 

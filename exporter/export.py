@@ -35,7 +35,7 @@ from talkport.exporter.reference import Reference
 from talkport.exporter.source import Located
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.stages.encoder import Encoder
-from talkport.exporter.stages.predictor import PREDICTORS
+from talkport.exporter.stages.predictor import build_predictor
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.stages.talker import Talker
 from talkport.exporter.weights import Weight, narrowed
@@ -88,13 +88,12 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
         "talker": Talker(model.talker, talker_lowering(*kind), options.context)
     }
     if model.predictor:
-        form = PREDICTORS[options.predictor]
-        stages["predictor"] = form(model.predictor, predictor_lowering(*kind))
+        lowering = predictor_lowering(*kind)
+        stages["predictor"] = build_predictor(options.predictor, model.predictor, lowering)
     # A short row is padded to the longest chunk, past its last real frame.
     frames = options.context + MAX_CHUNK
-    winograd = (
-        options.target == "cpu" and options.precision != "fp32"
-    )  # which is the plain reference
+    # An fp32 bundle keeps the plain form, as the reference.
+    winograd = options.target == "cpu" and options.precision != "fp32"
     return stages | {"codec": Codec(model.codec, frames, winograd=winograd)}
 
 

@@ -21,6 +21,13 @@ class Blocks:
 
 
 @dataclass(frozen=True)
+class Rotated:
+    """8 bits with a scale an output, and a scale a token, after a rotation that evens both out."""
+
+    dtype: torch.dtype = torch.float32
+
+
+@dataclass(frozen=True)
 class Floats:
     """A product in `dtype`. With `int8`, the weights are stored so, with a scale an output."""
 
@@ -28,7 +35,7 @@ class Floats:
     int8: bool = False
 
 
-Matrix = Blocks | Floats
+Matrix = Blocks | Rotated | Floats
 FLOAT32 = Floats(torch.float32)
 
 
@@ -46,13 +53,15 @@ EXACT = Lowering()
 
 _CPU_FP32 = Lowering(fused=True)
 # A head's error lands on the logits directly, so heads get the finest blocks.
-_CPU_INT8 = replace(
+_CPU_BLOCKS = replace(
     _CPU_FP32, matrices=Blocks(8, 128), down=Blocks(8, 128), heads=Blocks(8, 32), tables=torch.half
 )
+# A talker also reads prompts, at which rotation is twice as fast. A predictor has no use for that:
+# on one token blocks are faster, and they keep the real 0.6B's spike of 185,587 to one block.
 _CPU: dict[Precision, Lowering] = {
     "fp32": _CPU_FP32,
-    "int8": _CPU_INT8,
-    "int4": replace(_CPU_INT8, matrices=Blocks(4, 32), down=Blocks(4, 32)),
+    "int8": replace(_CPU_BLOCKS, matrices=Rotated(), down=Rotated()),
+    "int4": replace(_CPU_BLOCKS, matrices=Blocks(4, 32), down=Blocks(4, 32)),
 }
 
 _BF16, _FP16 = Floats(torch.bfloat16), Floats(torch.float16)
@@ -72,4 +81,6 @@ def talker_lowering(target: Target, precision: Precision) -> Lowering:
 
 def predictor_lowering(target: Target, precision: Precision) -> Lowering:
     """A 4-bit predictor is audible, so int4 leaves it at 8 bits."""
-    return talker_lowering(target, "int8" if precision == "int4" else precision)
+    if target == "cpu" and precision != "fp32":
+        return _CPU_BLOCKS
+    return talker_lowering(target, precision)

@@ -30,6 +30,18 @@ def by_output(weight: Weight, dtype: torch.dtype) -> tuple[Weight, Weight]:
     )
 
 
+def by_output_in_pairs(weight: Weight) -> tuple[Weight, Weight]:
+    """Likewise, but so that two neighbouring levels also add up to 128 at most.
+
+    Without VNNI, x86 sums each two products with a byte in 16 bits, and would silently saturate.
+    """
+
+    def find(w: Tensor) -> Tensor:
+        return torch.maximum(find_scales(w, 8), find_scales(w[:, 0::2] + w[:, 1::2], 8))
+
+    return _with_scales(weight, find, lambda w, scales: round_blocks(w, scales, 8).to(torch.int8))
+
+
 def _with_scales(
     weight: Weight, find: Callable[[Tensor], Tensor], apply: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Weight, Weight]:

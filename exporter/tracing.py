@@ -22,6 +22,7 @@ from onnxscript.onnx_opset import opset24 as op
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from talkport.exporter import control_flow
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.weights import Constant, Weight
 
@@ -139,6 +140,7 @@ def _tidy(model: ir.Model, stage: Stage) -> None:
     ):
         value.metadata_props.clear()
         value.shape = ir.Shape(spec.shape)
+    control_flow.nest(graph)
 
 
 def _undecomposed() -> contextlib.AbstractContextManager[Any]:

@@ -161,7 +161,9 @@ def corrupt_weight(folder, graph, name, value=np.nan):
     weight = next(
         tensor
         for tensor in model.graph.initializer
-        if name in tensor.name and tensor.data_type == onnx.TensorProto.FLOAT
+        if name in tensor.name
+        and tensor.data_type == onnx.TensorProto.FLOAT
+        and tensor.external_data
     )
     place = {entry.key: entry.value for entry in weight.external_data}
     path = folder / place["location"]

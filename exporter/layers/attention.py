@@ -81,6 +81,10 @@ class Attender(nn.Module):
             return _Fused(self, caches, position, length, past + length)
         return _Growing(self, caches, batch, past, length)
 
+    def ending_at(self, caches: Memory, last: Tensor) -> Attention:
+        """`growing`, for ONNX Runtime alone, given the last token's slot in place of any sizes."""
+        return _Fused(self, caches, last, 1, caches[0][0].shape[2])
+
     def banded(self, x: Tensor, window: int) -> Attention:
         """Whole sequences, in which each token sees the `window` tokens that end with itself."""
         return _Banded(self, x.shape[0], x.shape[1], window)

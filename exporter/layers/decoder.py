@@ -84,12 +84,18 @@ class Layer(nn.Module):
         self.side = Side(weights.side, eps, lowering)
         self.text_side = weights.text_side and Side(weights.text_side, eps, lowering)
 
-    def forward(self, x: Tensor, attention: Attention, is_text: Tensor | None) -> Tensor:
+    def forward(
+        self, x: Tensor, attention: Attention, is_text: Tensor | None, *, last_only: bool
+    ) -> Tensor:
         side, text = self.side, self.text_side
         normed = side.attention_norm(x)
         if text and is_text is not None:
             normed = torch.where(is_text, text.attention_norm(x), normed)
-        x = x + self._attend(normed, attention)
+        attended = self._attend(normed, attention)
+        if last_only:
+            x, attended, is_text = x[:, -1:], attended[:, -1:], None
+        output: Tensor = self.output(attended)
+        x = x + output
         mixed: Tensor = side.mlp(side.mlp_norm(x))
         if text and is_text is not None:
             # Leaving out the last token leaves a step nothing to multiply by the text weights,
@@ -105,8 +111,7 @@ class Layer(nn.Module):
                 self._by_head(norm, part)
                 for norm, part in zip(self.head_norms, (query, key), strict=True)
             )
-        attended: Tensor = self.output(attention(self.index, query, key, value))
-        return attended
+        return attention(self.index, query, key, value)
 
     def _by_head(self, norm: nn.Module, x: Tensor) -> Tensor:
         width = x.shape[2]
@@ -122,9 +127,19 @@ class Decoder(nn.Module):
         self.layers = nn.ModuleList(Layer(i, weights, lowering) for i in range(len(weights.layers)))
         self.norm = RMSNorm(weights.norm, weights.norm_eps)
 
-    def forward(self, x: Tensor, attention: Attention, is_text: Tensor | None = None) -> Tensor:
-        """`is_text` [batch, length, 1] picks a layer's side. The last token must not be text."""
+    def forward(
+        self,
+        x: Tensor,
+        attention: Attention,
+        is_text: Tensor | None = None,
+        *,
+        last_only: bool = False,
+    ) -> Tensor:
+        """`is_text` [batch, length, 1] picks a layer's side. The last token must not be text.
+
+        With `last_only` the result has that token alone, which spares the others an MLP.
+        """
         for layer in self.layers:
-            x = layer(x, attention, is_text)
+            x = layer(x, attention, is_text, last_only=last_only and layer is self.layers[-1])
         y: Tensor = self.norm(x)
         return y

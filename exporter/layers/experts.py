@@ -12,7 +12,7 @@ from talkport.exporter import quantize
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.mlp import MLP, MLPWeights, swiglu
 from talkport.exporter.layers.ops import cast
-from talkport.exporter.lowering import Blocks, Floats, Lowering, Matrix
+from talkport.exporter.lowering import Blocks, Floats, Lowering, Matrix, Rotated
 from talkport.exporter.weights import Constant, Weight, concatenate, derive, narrowed
 
 _SMALLEST_BLOCK = 16  # that ONNX Runtime's kernels take
@@ -66,6 +66,8 @@ class _Fused(nn.Module):
             "activation_beta": 0.0,
         }
         form, stored = lowering.matrices, [gate_up, down]
+        if isinstance(form, Rotated):  # the operator takes only blocks
+            form = Blocks(8, 128)
         self.quantised = False
         # Blocks cannot be padded here, so they must divide both widths.
         if isinstance(form, Blocks) and math.gcd(width, inner) % _SMALLEST_BLOCK == 0:

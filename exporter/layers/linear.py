@@ -1,12 +1,15 @@
 """Matrices and lookup tables, stored in the precision that was asked for."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from talkport.exporter import quantize
 from talkport.exporter.layers.ops import cast
-from talkport.exporter.lowering import FLOAT32, Blocks, Matrix
-from talkport.exporter.weights import Constant, Weight, derive, narrowed
+from talkport.exporter.layers.rotated import RotatedProduct, rotate_and_round
+from talkport.exporter.lowering import FLOAT32, Blocks, Matrix, Rotated
+from talkport.exporter.weights import Constant, Weight, concatenate, derive, narrowed
 
 
 class Linear(nn.Module):
@@ -18,6 +21,8 @@ class Linear(nn.Module):
         self.matrix: nn.Module
         if isinstance(form, Blocks):
             self.matrix = _BlockMatrix(weight, form)
+        elif isinstance(form, Rotated):
+            self.matrix = _RotatedMatrix(weight)
         else:
             self.matrix = (_Int8Matrix if form.int8 else _FloatMatrix)(weight, form.dtype)
         self.bias = None if bias is None else Constant(bias)
@@ -76,6 +81,42 @@ class _BlockMatrix(nn.Module):
             shape=(*x.shape[:-1], self.outputs),
             version=1,
         )
+
+
+class _RotatedMatrix(nn.Module):
+    def __init__(self, weight: Weight) -> None:
+        super().__init__()
+        self.levels, self.scales = map(Constant, rotate_and_round(weight))
+        self.product = RotatedProduct()
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.product(x, self.levels.value, self.scales.value)
+        return y
+
+
+class OneOf(nn.Module):
+    """`x @ weights[index].T` on a CPU, for an int64 [1] that is known only when the graph runs."""
+
+    def __init__(self, weights: Sequence[Weight], *, quantised: bool) -> None:
+        super().__init__()
+        self.product = RotatedProduct() if quantised else None
+        if quantised:
+            matrices, scales = zip(*map(rotate_and_round, weights), strict=True)
+            self.scales = Constant(derive(lambda *each: torch.stack(each), *scales))
+        else:
+            matrices = tuple(derive(torch.t, weight) for weight in weights)
+        self.height = matrices[0].shape[0]
+        self.rows = Constant(concatenate(*matrices))
+
+    def forward(self, x: Tensor, index: Tensor) -> Tensor:
+        # Row by row, the copy is shared between threads.
+        rows = torch.arange(self.height) + index * self.height
+        matrix = nn.functional.embedding(rows, self.rows.value)
+        if self.product is None:
+            return x @ matrix
+        scales = torch.squeeze(self.scales.value.index_select(0, index), 0)
+        y: Tensor = self.product(x, matrix, scales)
+        return y
 
 
 class Table(nn.Module):

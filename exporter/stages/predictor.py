@@ -2,9 +2,10 @@
 
 It is a small decoder over the sequence [hidden, code 0, code 1, ...], whose output at code i goes
 through head i to draw code i + 1. It keeps nothing between frames, and all its shapes but the
-batch are fixed. The two forms take the same inputs and give the same outputs.
+batch are fixed. All forms take the same inputs and give the same outputs.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,12 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from talkport.engines.manifest import PredictorForm, Role
+from talkport.exporter import control_flow
 from talkport.exporter.layers.attention import Memory
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
-from talkport.exporter.layers.linear import Linear, Table
+from talkport.exporter.layers.linear import Linear, OneOf, Table
 from talkport.exporter.layers.ops import split_evenly
 from talkport.exporter.layers.sampling import Sampler, status, unless_forced
-from talkport.exporter.lowering import Lowering
+from talkport.exporter.lowering import FLOAT32, Lowering
 from talkport.exporter.stages.stage import CodeTables, Stage, Tensors, floats, ints, updated
 from talkport.exporter.weights import Weight, derive
 
@@ -104,6 +106,54 @@ class FramePredictor(_Predictor):
         return torch.stack(logits, 1)
 
 
+class LoopedPredictor(_Predictor):
+    """`FramePredictor` with its passes as a loop, for ONNX Runtime on a CPU.
+
+    That packs a matrix again for each node that uses it, so unrolled passes are slow to load.
+    """
+
+    def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
+        super().__init__(weights, lowering)
+        self.shared = len(set(weights.heads)) == 1
+        self.heads: nn.Module
+        if self.shared:  # named as in `FramePredictor`, which `verify` compares it with
+            self.heads = nn.Sequential(Linear(weights.heads[0], form=lowering.heads))
+        else:
+            self.heads = OneOf(weights.heads, quantised=lowering.heads != FLOAT32)
+        self.outputs += (self.logits_spec,)
+
+    def forward(self, given: Tensors) -> Tensors:
+        sampler, attender = self._sampler(given), self.decoder.attender
+        first, hidden = given["frame"][:, :1], given["hidden"]
+        batch, heads = hidden.shape[0], attender.heads
+        # These have a column for each pass. What the last one looks up goes unused.
+        uniform, forced = given["uniform"][:, 1:], given["forced"][:, 1:]
+        slots = torch.arange(1, self.draws + 1, dtype=torch.int32).expand(batch, -1)
+        starts = torch.tensor([[*self.tables.starts[1:], 0]], dtype=torch.int32)
+
+        def one_pass(i: Tensor, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            x, *flat = carried
+            column = i[None]
+            caches = dict(enumerate(zip(flat[0::2], flat[1::2], strict=True)))
+            attention = attender.ending_at(caches, torch.squeeze(slots.index_select(1, column), 1))
+            state = self.decoder(x, attention)[:, -1]
+            logits = self.heads(state) if self.shared else self.heads(state, column)
+            drawn = sampler.draw(logits, uniform.index_select(1, column))
+            code = unless_forced(drawn, forced.index_select(1, column))
+            x = self.tables.table(code + starts.index_select(1, column))
+            return [x, *itertools.chain(*attention.memory.values())], [code, state, logits]
+
+        x = torch.cat([self.projection(hidden)[:, None], self.tables.lookup(0, first)], 1)
+        empty = [x.new_zeros(batch, heads.key_value, 0, heads.size)] * 2 * len(self.decoder.layers)
+        stacked = control_flow.loop(self.draws, one_pass, [x, *empty], varying=batch)
+        codes, states, logits = (result.transpose(0, 1) for result in stacked)
+        return {
+            "next_frame": torch.cat([first, codes.flatten(1)], 1),
+            "predictor_status": status(None, states.flatten(1), logits.flatten(1)),
+            "predictor_logits": logits,
+        }
+
+
 class StepPredictor(_Predictor):
     """One pass over the whole, causally masked frame, launched once for each code.
 
@@ -137,4 +187,7 @@ class StepPredictor(_Predictor):
         }
 
 
-PREDICTORS: dict[PredictorForm, type[_Predictor]] = {"frame": FramePredictor, "step": StepPredictor}
+def build_predictor(form: PredictorForm, weights: PredictorWeights, lowering: Lowering) -> Stage:
+    if form == "step":
+        return StepPredictor(weights, lowering)
+    return (LoopedPredictor if lowering.fused else FramePredictor)(weights, lowering)

@@ -73,7 +73,7 @@ class Talker(Stage):
     def forward(self, given: Tensors) -> Tensors:
         embeds, caches = given["embeds"], self.caches.unpack(given)
         attention = self.decoder.attender.in_place(embeds, caches, given["position"])
-        hidden = self._read(embeds, given["codes"], attention)[:, -1]
+        hidden = self._read(embeds, given["codes"], attention, last_only=True)[:, -1]
         logits = self.head(hidden)
         drawn: Drawn = self.rules(logits, given)
         return {
@@ -90,9 +90,11 @@ class Talker(Stage):
         hidden = self._read(embeds, codes, self.decoder.attender.growing(embeds, {}))
         return hidden, self._by_draw(self.head(hidden))
 
-    def _read(self, embeds: Tensor, codes: Tensor, attention: Attention) -> Tensor:
+    def _read(
+        self, embeds: Tensor, codes: Tensor, attention: Attention, *, last_only: bool = False
+    ) -> Tensor:
         x = embeds + self.tables(codes).sum(2)
-        hidden: Tensor = self.decoder(x, attention, is_text=codes[:, :, :1] < 0)
+        hidden: Tensor = self.decoder(x, attention, codes[:, :, :1] < 0, last_only=last_only)
         return hidden
 
     def _by_draw(self, logits: Tensor) -> Tensor:

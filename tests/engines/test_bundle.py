@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import msgspec
 import numpy as np
@@ -50,6 +51,12 @@ def test_damage_is_named_in_one_line(bundle, copy_of, message):
     with pytest.raises(BundleError, match=message) as error:
         talkport.load(folder)
     assert "\n" not in str(error.value)
+
+
+def test_a_bundle_of_hard_links_speaks(bundle, copy_of, tmp_path):
+    linked = shutil.copytree(copy_of(bundle), tmp_path / "linked", copy_function=os.link)
+    with talkport.load(linked) as tts:
+        assert len(tts.speak("Hello.", max_frames=2).codes) == 2
 
 
 def test_large_files_are_sampled_at_load_and_hashed_whole_when_asked(bundle, copy_of):

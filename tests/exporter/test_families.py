@@ -119,8 +119,9 @@ def test_sampling_options_that_higgs_lacks_warn(bundles, options):
 def test_a_higgs_step_gives_its_text_weights_no_token(bundles, tmp_path):
     folder = bundles("higgs-tiny", "int8")
     model, graph = onnx.load(folder / "talker.onnx"), Rig(folder).manifest.graphs["talker"]
-    products = [n for n in model.graph.node if n.op_type == "MatMulNBits" and "side" in n.input[1]]
-    assert len({node.input[1] for node in products}) == len(products) == 2 * 2 * 2
+    products = [n for n in model.graph.node if "Integer" in n.op_type and "side" in n.input[1]]
+    # Two matrices for each side of two layers, but nothing reads the last layer's text.
+    assert len({node.input[1] for node in products}) == len(products) == 2 * (2 * 2 - 1)
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=node.input[0]) for node in products)
     feeds = {spec.name: np.zeros(spec.sized(3, 1), spec.dtype) for spec in graph.inputs}

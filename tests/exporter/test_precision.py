@@ -7,7 +7,7 @@ import torch
 
 from talkport.exporter import quantize
 from talkport.exporter.layers.linear import Linear
-from talkport.exporter.lowering import Blocks
+from talkport.exporter.lowering import Blocks, Rotated
 from talkport.exporter.stages.stage import floats
 from talkport.exporter.weights import known
 from tests.exporter.single_stage import compile_stage
@@ -16,13 +16,13 @@ from tests.support import Rig, cosine, snr
 TEXT = "Hello there, world."
 
 
-def compile_linear(folder, weight, blocks):
+def compile_linear(folder, weight, form):
     return compile_stage(
         folder,
         (floats("x", weight.shape[1]),),
         (floats("y", weight.shape[0]),),
         lambda stage, given: [stage.linear(given["x"])],
-        linear=Linear(known(torch.from_numpy(weight)), form=blocks),
+        linear=Linear(known(torch.from_numpy(weight)), form=form),
     )
 
 
@@ -31,12 +31,15 @@ def gaussian(seed, *shape):
 
 
 # Rounding leaves a noise of step**2 / 12. With peaks near 2.8 and 2.3 deviations, that is 44 dB for
-# 8 bits, less 3 for rounding the activations too, and 21.5 dB for 4.
-@pytest.mark.parametrize(("blocks", "decibels"), [(Blocks(8, 128), 40), (Blocks(4, 32), 21)])
-def test_block_error_is_that_of_rounding(tmp_path, blocks, decibels):
+# 8 bits, less 3 for rounding the activations too, and 21.5 dB for 4. Rows of 320 peak near 3.1
+# deviations and their pairs near 4, which together is 38.8 dB.
+@pytest.mark.parametrize(
+    ("form", "decibels"), [(Blocks(8, 128), 40), (Blocks(4, 32), 21), (Rotated(), 38)]
+)
+def test_the_error_is_that_of_rounding(tmp_path, form, decibels):
     weight, x = gaussian(0, 200, 300), gaussian(1, 9, 300)  # the last block is ragged
     weight[3] = 0
-    (y,) = compile_linear(tmp_path, weight, blocks)(x=x)
+    (y,) = compile_linear(tmp_path, weight, form)(x=x)
     assert snr(x @ weight.T, y) > decibels
     assert not y[:, 3].any()
 
@@ -46,6 +49,25 @@ def test_a_spike_costs_only_its_own_block_of_its_own_token(tmp_path):
     x[0, 5], weight[:, :128] = 1.9e5, 0
     (y,) = compile_linear(tmp_path, weight, Blocks(8, 128))(x=x)
     assert min(map(snr, x @ weight.T, y)) > 39
+
+
+def test_rotation_spreads_an_outlier_and_each_token_has_its_own_scale(tmp_path):
+    weight, x = gaussian(0, 200, 512), gaussian(1, 4, 512)
+    x[0, 5], x[1], x[2] = 40, 1.9e5 * x[1], 0
+    run = compile_linear(tmp_path, weight, Rotated())
+    (y,) = run(x=x)
+    # Unspread, a step of 40 / 127 against a signal of 2 would leave 27 dB.
+    assert snr(weight @ x[0], y[0]) > 36
+    assert not y[2].any()
+    np.testing.assert_array_equal(y[3:], run(x=x[3:])[0])
+
+
+def test_no_two_products_overflow_sixteen_bits(tmp_path):
+    weight = np.ones((16, 64), np.float32)  # rotation leaves it, and so every level, the same
+    levels = quantize.by_output_in_pairs(known(torch.from_numpy(weight)))[0].read().int()
+    assert (levels[:, 0::2] + levels[:, 1::2]).abs().max() * 255 < 2**15
+    (y,) = compile_linear(tmp_path, weight, Rotated())(x=weight[:2])
+    np.testing.assert_allclose(y, 64, rtol=1 / 64)
 
 
 def test_searched_int4_scales_beat_plain_rounding():
@@ -81,7 +103,9 @@ def test_int4_leaves_the_predictor_and_the_heads_at_8_bits(bundles):
     def bits(graph):
         path = bundles("qwen3-tts-wide", "int4") / f"{graph}.onnx"
         nodes = onnx.load(path, load_external_data=False).graph.node
-        return [a.i for node in nodes for a in node.attribute if a.name == "bits"]
+        nodes = [*nodes, *(inner for n in nodes for a in n.attribute for inner in a.g.node)]
+        blocks = [a.i for node in nodes for a in node.attribute if a.name == "bits"]
+        return blocks + [8 for node in nodes if node.op_type == "MatMulIntegerToFloat"]
 
     assert bits("talker") == [4] * 8 + [8]
     assert set(bits("predictor")) == {8}
