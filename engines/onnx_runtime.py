@@ -39,6 +39,8 @@ def open_session(
     """Without an `arena`, the memory of a run goes back to the system after it."""
     options = onnxruntime.SessionOptions()
     options.enable_cpu_mem_arena = arena
+    # A plan for each shape would add a block of its own to the arena, and saves no time.
+    options.enable_mem_pattern = provider != CPU
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions
     # The sessions take turns. An idle one whose threads kept spinning would halve the speed.

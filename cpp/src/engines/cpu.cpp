@@ -16,6 +16,8 @@
 namespace tp {
 namespace {
 
+constexpr int64_t kWarmTokens = 32;  // a sentence's prompt
+
 // 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
 int default_threads() {
 #ifdef __linux__
@@ -89,6 +91,12 @@ class CpuEngine : public Engine {
       }
     }
     for (const auto& [name, size] : sizes) buffers_[name] = memory_.emplace_back(zeros(size)).get();
+    // One frame of nothing, so that first audio does not wait for page faults. Its row is inactive
+    // and its count is 0, so it leaves no state behind.
+    const Limits& limits = manifest_.limits;
+    bind(manifest_.frame_graphs(), std::min({kWarmTokens, limits.max_prefill, limits.context}))
+        .run();
+    bind({"codec"}, 1).run();
   }
 
   ~CpuEngine() override { calls_.clear(); }

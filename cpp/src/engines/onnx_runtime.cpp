@@ -106,7 +106,12 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
       device_(cuda.empty() ? -1 : std::stoi(cuda.at("device_id"))),
       environment_(owned(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_ERROR, "talkport")) {
   const auto options = session_options(threads);
-  if (!cuda.empty()) add_cuda(options.get(), cuda);
+  if (cuda.empty()) {
+    // A plan for each shape would add a block of its own to the arena, and saves no time.
+    check_ort(ort().DisableMemPattern(options.get()));
+  } else {
+    add_cuda(options.get(), cuda);
+  }
   const Path path = bundle.path(graph_.file);
   OrtSession* session = nullptr;
   check_ort(ort().CreateSession(environment_.get(), path.c_str(), options.get(), &session),
