@@ -61,6 +61,8 @@ def test_the_cpu_extra_alone_speaks_from_a_bundle(versions, wheel, bundles, chec
     run = install(tmp_path, f"talkport[cpu] @ {wheel.as_uri()}", *versions)
     assert run("python", "-c", "import torch", check=False).returncode != 0
     check_speaks(run, tmp_path, bundles("qwen3-tts-wide", "int8"))
+    # Its step multiplies no tokens at all by its text weights.
+    run("tts-run", "Hi.", "-m", bundles("higgs-tiny", "int8"), "-o", "b.wav", "--max-frames", "2")
     failed = run("talkport", "export", checkpoints("qwen3-tts-wide"), "-o", "b", check=False)
     assert "[export] extra" in error_line(failed)
 

@@ -45,7 +45,8 @@ class RotatedProduct(nn.Module):
             x = F.pad(x, (0, missing))
         blocks = reshape_end(x, kept, width // _SPREAD, _SPREAD)
         turned = reshape_end(blocks @ self.rotation.value, kept, width)
-        peak = turned.abs().amax(-1, keepdim=True)
+        # With no tokens, as in a Higgs step, ONNX Runtime 1.24 would ignore an axis of -1.
+        peak = turned.abs().amax(kept, keepdim=True)
         zero = torch.tensor(_ZERO, dtype=torch.uint8)
         # A token of zeros divides 0 by 0, but whatever levels that gives are then scaled by 0.
         rounded = torch.onnx.ops.symbolic(
