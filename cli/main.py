@@ -66,7 +66,7 @@ def talkport() -> None:
     "--predictor",
     type=click.Choice(get_args(PredictorForm)),
     default=_DEFAULTS.predictor,
-    help="One launch for each frame (faster), or one for each code (a smaller graph).",
+    help="One launch for each frame (faster), or one for each code (a smaller GPU graph).",
 )
 @_codec_option
 @click.option("--no-build", is_flag=True, help="For TensorRT, stop at the ONNX graphs.")

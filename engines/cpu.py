@@ -85,11 +85,14 @@ class CpuEngine:
     def _warm_up(self, manifest: Manifest) -> None:
         """Make one frame of nothing: page faults would add a seventh to the first request's wait.
 
-        Its row is inactive and its count is 0, so it leaves no state behind.
+        Its row is inactive and its count is 0, so it changes only cache slots that are not in use.
         """
         tokens = min(_WARM_TOKENS, manifest.limits.max_prefill, manifest.limits.context)
-        self.bind(manifest.frame_graphs, [0], tokens).run()
-        self.bind(manifest.frame_graphs, [0], 1)
+        call = self.bind(manifest.frame_graphs, [0], tokens)
+        for graph in manifest.frame_graphs:
+            call.arrays[f"{graph}_filters"].fill(1)
+        call.run()
+        self.bind(manifest.frame_graphs, [0], 1)  # or this would hold the first chunk's reader up
         self.bind(("codec",), [0], 1).run()
         self.seconds.update(dict.fromkeys(self.seconds, 0.0))
 

@@ -93,8 +93,8 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
     # A short row is padded to the longest chunk, past its last real frame.
     frames = options.context + MAX_CHUNK
     # An fp32 bundle keeps the plain form, as the reference.
-    winograd = options.target == "cpu" and options.precision != "fp32"
-    return stages | {"codec": Codec(model.codec, frames, winograd=winograd)}
+    as_matrices = options.target == "cpu" and options.precision != "fp32"
+    return stages | {"codec": Codec(model.codec, frames, as_matrices=as_matrices)}
 
 
 @dataclass(frozen=True)

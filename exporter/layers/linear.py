@@ -95,7 +95,10 @@ class _RotatedMatrix(nn.Module):
 
 
 class OneOf(nn.Module):
-    """`x @ weights[index].T` on a CPU, for an int64 [1] that is known only when the graph runs."""
+    """`x @ weights[index].T` on a CPU, for an int64 [1] that is known only when the graph runs.
+
+    In 8 bits it is rotated: ONNX Runtime's kernel for blocks is fast only on a constant.
+    """
 
     def __init__(self, weights: Sequence[Weight], *, quantised: bool) -> None:
         super().__init__()

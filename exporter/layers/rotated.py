@@ -55,6 +55,7 @@ class RotatedProduct(nn.Module):
             dtype=torch.uint8,
             shape=turned.shape,
         )
+        # The operator multiplies its result by `peak`, so each token keeps its own scale.
         return torch.onnx.ops.symbolic(
             "com.microsoft::MatMulIntegerToFloat",
             [rounded, levels, peak, scales, zero],

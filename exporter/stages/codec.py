@@ -57,7 +57,7 @@ class CodecParts:
 
 
 class Codec(Stage):
-    def __init__(self, parts: CodecParts, max_frames: int, *, winograd: bool = False) -> None:
+    def __init__(self, parts: CodecParts, max_frames: int, *, as_matrices: bool = False) -> None:
         super().__init__()
         self.frame_samples, self.delay, self.tanh = parts.clock.rate, parts.clock.delay, parts.tanh
         self.lookahead = parts.lookahead_frames
@@ -65,7 +65,7 @@ class Codec(Stage):
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
         chains = parts.front, parts.back
-        self.front, self.back = map(channels_last, chains) if winograd else chains
+        self.front, self.back = map(channels_last, chains) if as_matrices else chains
         self.decoder: Decoder | None = None
         state = [
             floats(name, carrier.channels, 1, carrier.tail, role=Role.STATE)

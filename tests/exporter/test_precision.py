@@ -52,14 +52,21 @@ def test_a_spike_costs_only_its_own_block_of_its_own_token(tmp_path):
 
 
 def test_rotation_spreads_an_outlier_and_each_token_has_its_own_scale(tmp_path):
-    weight, x = gaussian(0, 200, 512), gaussian(1, 4, 512)
-    x[0, 5], x[1], x[2] = 40, 1.9e5 * x[1], 0
+    weight, x = gaussian(0, 200, 512), gaussian(1, 5, 512)
+    x[0, 5], x[1, 5], x[2], x[3] = 40, 1e4, 1.9e5 * x[2], 0
     run = compile_linear(tmp_path, weight, Rotated())
     (y,) = run(x=x)
     # Unspread, a step of 40 / 127 against a signal of 2 would leave 27 dB.
-    assert snr(weight @ x[0], y[0]) > 36
-    assert not y[2].any()
-    np.testing.assert_array_equal(y[3:], run(x=x[3:])[0])
+    assert min(map(snr, x[:3] @ weight.T, y[:3])) > 36
+    assert not y[3].any()
+    np.testing.assert_array_equal(y[4:], run(x=x[4:])[0])
+
+
+def test_rotation_does_not_hide_an_infinity(tmp_path):
+    x = gaussian(1, 2, 512)
+    x[0, 70], x[1, 511] = np.inf, -np.inf
+    (y,) = compile_linear(tmp_path, gaussian(0, 200, 512), Rotated())(x=x)
+    assert not np.isfinite(y).all(1).any()
 
 
 def test_no_two_products_overflow_sixteen_bits(tmp_path):

@@ -15,7 +15,7 @@ _BATCH_SIZES = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256
 
 class Metrics:
     def __init__(self, narrator: Narrator, open_requests: Callable[[], int]) -> None:
-        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus.disable_created_metrics()  # for the whole process: the library has no other way  # type: ignore[no-untyped-call]
         self._registry = registry = prometheus.CollectorRegistry()
         self._first_audio = prometheus.Histogram(
             *metrics.FIRST_AUDIO, ["route"], buckets=metrics.FIRST_AUDIO_BUCKETS, registry=registry
