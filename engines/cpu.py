@@ -16,7 +16,7 @@ import numpy as np
 from talkport.engines.bundle import Bundle
 from talkport.engines.engine import Array
 from talkport.engines.errors import EngineError, first_line
-from talkport.engines.manifest import GraphSpec, Manifest, Role, TensorSpec
+from talkport.engines.manifest import GraphSpec, Role, TensorSpec
 from talkport.engines.onnx_runtime import (
     CPU,
     bind_tensors,
@@ -26,7 +26,6 @@ from talkport.engines.onnx_runtime import (
 )
 
 _CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
-_WARM_TOKENS = 32  # a sentence's prompt
 
 
 class CpuEngine:
@@ -53,7 +52,6 @@ class CpuEngine:
             name: _zeros(math.prod(spec.sized(limits.max_batch, longest)), spec.dtype)
             for name, spec in specs.items()
         }
-        self._warm_up(bundle.manifest)
 
     def bind(self, graphs: tuple[str, ...], rows: Collection[int], length: int) -> "CpuCall":
         key = (graphs, range(min(rows), max(rows) + 1), length)
@@ -81,20 +79,6 @@ class CpuEngine:
         self._calls.clear()
         self._sessions.clear()
         self._buffers.clear()
-
-    def _warm_up(self, manifest: Manifest) -> None:
-        """Make one frame of nothing: page faults would add a seventh to the first request's wait.
-
-        Its row is inactive and its count is 0, so it changes only cache slots that are not in use.
-        """
-        tokens = min(_WARM_TOKENS, manifest.limits.max_prefill, manifest.limits.context)
-        call = self.bind(manifest.frame_graphs, [0], tokens)
-        for graph in manifest.frame_graphs:
-            call.arrays[f"{graph}_filters"].fill(1)
-        call.run()
-        self.bind(manifest.frame_graphs, [0], 1)  # or this would hold the first chunk's reader up
-        self.bind(("codec",), [0], 1).run()
-        self.seconds.update(dict.fromkeys(self.seconds, 0.0))
 
     def _view(self, spec: TensorSpec, rows: range, length: int) -> Array:
         buffer = self._buffers[spec.buffer]

@@ -1,6 +1,8 @@
 """A loaded bundle, and the checks that turn a caller's options into a request for it."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,13 +28,16 @@ class Narrator:
     ) -> None:
         check_count("max_queue", max_queue, 0)
         bundle = open_bundle(folder)
-        self.manifest, self._prompter = bundle.manifest, Prompter(bundle)
-        self.engine = open_engine(bundle, threads, device)
-        try:
+        self.manifest = bundle.manifest
+        with ExitStack() as on_failure, ThreadPoolExecutor(1) as pool:
+            prompter = pool.submit(Prompter, bundle)  # a real vocabulary is as slow as a graph
+            try:
+                self.engine = open_engine(bundle, threads, device)
+                on_failure.callback(self.engine.close)
+            finally:  # its error goes first: an unknown family explains a graph that will not load
+                self._prompter = prompter.result()
             run_self_check(bundle, self.engine)
-        except BaseException:
-            self.engine.close()
-            raise
+            on_failure.pop_all()
         self.scheduler = Scheduler(self.engine, bundle.manifest, max_queue)
         self._cloner = Cloner(bundle, self.scheduler, threads)
         bridge = bundle.manifest.text.bridge

@@ -53,6 +53,16 @@ def test_damage_is_named_in_one_line(bundle, copy_of, message):
     assert "\n" not in str(error.value)
 
 
+def test_a_future_family_is_named_before_the_graphs_that_it_explains(bundle, copy_of):
+    folder = copy_of(bundle)
+    known = open_bundle(folder).manifest
+    (folder / "codec.onnx").write_bytes(b"operators of tomorrow")
+    files = {**known.files, "codec.onnx": record_file(folder / "codec.onnx")}
+    write_manifest(folder, msgspec.structs.replace(known, family="future", files=files))
+    with pytest.raises(BundleError, match=r"family 'future'.*Upgrade"):
+        talkport.load(folder)
+
+
 def test_a_bundle_of_hard_links_speaks(bundle, copy_of, tmp_path):
     linked = shutil.copytree(copy_of(bundle), tmp_path / "linked", copy_function=os.link)
     with talkport.load(linked) as tts:

@@ -16,8 +16,6 @@
 namespace tp {
 namespace {
 
-constexpr int64_t kWarmTokens = 32;  // a sentence's prompt
-
 // 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
 int default_threads() {
 #ifdef __linux__
@@ -120,23 +118,10 @@ class CpuEngine : public Engine {
   std::map<std::string, OnnxSession> sessions_;
 };
 
-// One frame of nothing, so that first audio does not wait for page faults. Its row is inactive and
-// its count is 0, so it changes only cache slots that are not in use.
-void warm_up(Engine& engine, const Manifest& manifest) {
-  const Limits& limits = manifest.limits;
-  const Names graphs = manifest.frame_graphs();
-  Call& call = engine.bind(graphs, std::min({kWarmTokens, limits.max_prefill, limits.context}));
-  for (const std::string& graph : graphs) call.put(graph + "_filters", Floats{1, 1, 1});
-  call.run();
-  engine.bind({"codec"}, 1).run();
-}
-
 }  // namespace
 
 std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads) {
-  auto engine = std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads());
-  warm_up(*engine, bundle.manifest);
-  return engine;
+  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads());
 }
 
 }  // namespace tp
