@@ -40,9 +40,11 @@ def _bytes_read(graph: onnx.GraphProto, passes: int) -> float:
         if "text_side" not in w.name
     }
     counts = {w.name: w.dims[0] for w in graph.initializer if w.dims}
-    bodies = [a.g for node in graph.node for a in node.attribute if a.name == "body"]
-    uses = [(node, 1) for node in graph.node] + [(node, passes) for g in bodies for node in g.node]
-    total = float(sizes.get("heads.rows", 0))  # each pass looks up its own head in these
+    looped = [n for loop in graph.node for a in loop.attribute for n in a.g.node]
+    heads = [node for node in looped if any(name.startswith("heads.") for name in node.input)]
+    uses = [(node, 1.0) for node in graph.node]
+    uses += [(node, passes / len(heads) if node in heads else passes) for node in looped]
+    total = 0.0
     for node, times in uses:
         if node.op_type.startswith("MatMul") or node.op_type == "QMoE":
             for name in sizes.keys() & node.input:

@@ -52,8 +52,7 @@ class Lowering:
 EXACT = Lowering()
 
 _CPU_FP32 = Lowering(fused=True)
-# A head's error lands on the logits directly, so heads get the finest blocks. But `OneOf`, which
-# picks a head inside a loop, cannot use blocks.
+# A head's error lands on the logits directly, so heads get the finest blocks.
 _CPU_BLOCKS = replace(
     _CPU_FP32, matrices=Blocks(8, 128), down=Blocks(8, 128), heads=Blocks(8, 32), tables=torch.half
 )

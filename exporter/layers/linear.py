@@ -1,15 +1,13 @@
 """Matrices and lookup tables, stored in the precision that was asked for."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor, nn
 
 from talkport.exporter import quantize
 from talkport.exporter.layers.ops import cast
-from talkport.exporter.layers.rotated import RotatedProduct, rotate_and_round
+from talkport.exporter.layers.rotated import RotatedMatrix
 from talkport.exporter.lowering import FLOAT32, Blocks, Matrix, Rotated
-from talkport.exporter.weights import Constant, Weight, concatenate, derive, narrowed
+from talkport.exporter.weights import Constant, Weight, derive, narrowed
 
 
 class Linear(nn.Module):
@@ -22,7 +20,7 @@ class Linear(nn.Module):
         if isinstance(form, Blocks):
             self.matrix = _BlockMatrix(weight, form)
         elif isinstance(form, Rotated):
-            self.matrix = _RotatedMatrix(weight)
+            self.matrix = RotatedMatrix(weight)
         else:
             self.matrix = (_Int8Matrix if form.int8 else _FloatMatrix)(weight, form.dtype)
         self.bias = None if bias is None else Constant(bias)
@@ -83,43 +81,22 @@ class _BlockMatrix(nn.Module):
         )
 
 
-class _RotatedMatrix(nn.Module):
-    def __init__(self, weight: Weight) -> None:
-        super().__init__()
-        self.levels, self.scales = map(Constant, rotate_and_round(weight))
-        self.product = RotatedProduct()
+class OneOf(nn.ModuleList):
+    """The layer that an int64 [1] names when the graph runs, on `x` [batch, inputs].
 
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.product(x, self.levels.value, self.scales.value)
-        return y
-
-
-class OneOf(nn.Module):
-    """`x @ weights[index].T` on a CPU, for an int64 [1] that is known only when the graph runs.
-
-    In 8 bits it is rotated: ONNX Runtime's kernel for blocks is fast only on a constant.
+    The others get no rows, which costs ONNX Runtime nothing. Looking a matrix up instead would
+    copy it and pack it at every use.
     """
 
-    def __init__(self, weights: Sequence[Weight], *, quantised: bool) -> None:
-        super().__init__()
-        self.product = RotatedProduct() if quantised else None
-        if quantised:
-            matrices, scales = zip(*map(rotate_and_round, weights), strict=True)
-            self.scales = Constant(derive(lambda *each: torch.stack(each), *scales))
-        else:
-            matrices = tuple(derive(torch.t, weight) for weight in weights)
-        self.height = matrices[0].shape[0]
-        self.rows = Constant(concatenate(*matrices))
-
     def forward(self, x: Tensor, index: Tensor) -> Tensor:
-        # Row by row, the copy is shared between threads.
-        rows = torch.arange(self.height) + index * self.height
-        matrix = nn.functional.embedding(rows, self.rows.value)
-        if self.product is None:
-            return x @ matrix
-        scales = torch.squeeze(self.scales.value.index_select(0, index), 0)
-        y: Tensor = self.product(x, matrix, scales)
-        return y
+        count, batch = len(self), x.shape[0]
+        rows = (torch.arange(count) == index).long() * torch.full((1,), batch)
+        # Any size that varies is written to the graph as unknown.
+        parts = torch.onnx.ops.symbolic_multi_out(
+            "Split", [x, rows], {"axis": 0}, dtypes=[x.dtype] * count, shapes=[x.shape] * count
+        )
+        ys = [layer(part) for layer, part in zip(self, parts, strict=True)]
+        return torch.onnx.ops.symbolic("Concat", ys, {"axis": 0}, dtype=x.dtype, shape=ys[0].shape)
 
 
 class Table(nn.Module):

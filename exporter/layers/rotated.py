@@ -23,7 +23,7 @@ def _hadamard() -> Tensor:
     return torch.kron(four, torch.kron(four, four))
 
 
-def rotate_and_round(weight: Weight) -> tuple[Weight, Weight]:
+def _rotate_and_round(weight: Weight) -> tuple[Weight, Weight]:
     """Of a weight [outputs, inputs]: int8 levels [padded inputs, outputs], and scales [outputs]."""
 
     def turn(w: Tensor) -> Tensor:
@@ -33,13 +33,14 @@ def rotate_and_round(weight: Weight) -> tuple[Weight, Weight]:
     return derive(torch.t, levels), derive(lambda s: s * _STEP, scales)
 
 
-class RotatedProduct(nn.Module):
-    def __init__(self) -> None:
+class RotatedMatrix(nn.Module):
+    def __init__(self, weight: Weight) -> None:
         super().__init__()
+        self.levels, self.scales = map(Constant, _rotate_and_round(weight))
         self.rotation = Constant(known(_hadamard()))
 
-    def forward(self, x: Tensor, levels: Tensor, scales: Tensor) -> Tensor:
-        """`x` times what `rotate_and_round` gave."""
+    def forward(self, x: Tensor) -> Tensor:
+        levels, scales = self.levels.value, self.scales.value
         kept, (width, outputs) = x.ndim - 1, levels.shape
         if missing := width - x.shape[-1]:
             x = F.pad(x, (0, missing))

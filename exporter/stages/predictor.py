@@ -19,7 +19,7 @@ from talkport.exporter.layers.decoder import Decoder, DecoderWeights
 from talkport.exporter.layers.linear import Linear, OneOf, Table
 from talkport.exporter.layers.ops import split_evenly
 from talkport.exporter.layers.sampling import Sampler, status, unless_forced
-from talkport.exporter.lowering import FLOAT32, Lowering
+from talkport.exporter.lowering import Lowering
 from talkport.exporter.stages.stage import CodeTables, Stage, Tensors, floats, ints, updated
 from talkport.exporter.weights import Weight, derive
 
@@ -74,7 +74,7 @@ class FramePredictor(_Predictor):
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__(weights, lowering)
         distinct = {head: Linear(head, form=lowering.heads) for head in weights.heads}
-        self.heads = nn.ModuleList(distinct.values())
+        self.heads = OneOf(distinct.values())
         self._head_of = [list(distinct).index(head) for head in weights.heads]
         self.outputs += (self.logits_spec,)
 
@@ -106,21 +106,11 @@ class FramePredictor(_Predictor):
         return torch.stack(logits, 1)
 
 
-class LoopedPredictor(_Predictor):
+class LoopedPredictor(FramePredictor):
     """`FramePredictor` with its passes as a loop, for ONNX Runtime on a CPU.
 
     That packs a matrix again for each node that uses it, so unrolled passes are slow to load.
     """
-
-    def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
-        super().__init__(weights, lowering)
-        self.shared = len(set(weights.heads)) == 1
-        self.heads: nn.Module
-        if self.shared:  # named as in `FramePredictor`, which `verify` compares it with
-            self.heads = nn.Sequential(Linear(weights.heads[0], form=lowering.heads))
-        else:
-            self.heads = OneOf(weights.heads, quantised=lowering.heads != FLOAT32)
-        self.outputs += (self.logits_spec,)
 
     def forward(self, given: Tensors) -> Tensors:
         sampler, attender = self._sampler(given), self.decoder.attender
@@ -130,6 +120,7 @@ class LoopedPredictor(_Predictor):
         uniform, forced = given["uniform"][:, 1:], given["forced"][:, 1:]
         slots = torch.arange(1, self.draws + 1, dtype=torch.int32).expand(batch, -1)
         starts = torch.tensor([[*self.tables.starts[1:], 0]], dtype=torch.int32)
+        head_of = torch.tensor(self._head_of)
 
         def one_pass(i: Tensor, carried: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             x, *flat = carried
@@ -137,7 +128,7 @@ class LoopedPredictor(_Predictor):
             caches = dict(enumerate(zip(flat[0::2], flat[1::2], strict=True)))
             attention = attender.ending_at(caches, torch.squeeze(slots.index_select(1, column), 1))
             state = self.decoder(x, attention)[:, -1]
-            logits = self.heads(state) if self.shared else self.heads(state, column)
+            logits = self.heads(state, head_of.index_select(0, column))
             drawn = sampler.draw(logits, uniform.index_select(1, column))
             code = unless_forced(drawn, forced.index_select(1, column))
             x = self.tables.table(code + starts.index_select(1, column))
