@@ -46,6 +46,8 @@ class Talker(Stage):
         self.tables = CodeTables(weights.tables, lowering.tables)
         self.decoder = Decoder(weights.decoder, lowering, context)
         self.head = Linear(weights.head, form=lowering.heads)
+        # TensorRT would keep a second copy of the weights that only the last token goes through.
+        self._last_only = lowering.fused
 
         heads, layers = weights.decoder.heads, len(weights.decoder.layers)
         row = heads.key_value, context, heads.size
@@ -73,7 +75,7 @@ class Talker(Stage):
     def forward(self, given: Tensors) -> Tensors:
         embeds, caches = given["embeds"], self.caches.unpack(given)
         attention = self.decoder.attender.in_place(embeds, caches, given["position"])
-        hidden = self._read(embeds, given["codes"], attention, last_only=True)[:, -1]
+        hidden = self._read(embeds, given["codes"], attention, last_only=self._last_only)[:, -1]
         logits = self.head(hidden)
         drawn: Drawn = self.rules(logits, given)
         return {
