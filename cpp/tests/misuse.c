@@ -34,9 +34,15 @@ static int reenter(const talkport_chunk* chunk, void* path) {
   return 1;
 }
 
-static talkport_speak_options defaults(void) {
+static talkport_speak_options fresh(void) {
   talkport_speak_options options;
   talkport_speak_defaults(&options, sizeof options);
+  return options;
+}
+
+static talkport_speak_options defaults(void) {
+  talkport_speak_options options = fresh();
+  options.seed = 1; /* with some seeds, the model stops before max_frames */
   options.top_k = 5;
   options.max_frames = 6;
   return options;
@@ -104,7 +110,7 @@ static void bad_options(const char* folder) {
   options = defaults();
   options.temperature = NAN;
   REFUSED(say("Hi.", options), "temperature is");
-  EXPECT(defaults().seed != defaults().seed);
+  EXPECT(fresh().seed != fresh().seed);
 }
 
 static void cancellation(char* voice_file) {
@@ -148,7 +154,6 @@ static void layout(void) {
 static void unnoticed_cut(const char* folder, const talkport_load_options* silent) {
   talkport_speak_options options = defaults();
   talkport_model* endless = NULL;
-  options.seed = 1;
   options.max_frames = TALKPORT_DEFAULT;
   EXPECT(talkport_load(folder, silent, &endless) == TALKPORT_OK);
   EXPECT(talkport_speak(endless, "Hi.", &options, count, NULL, NULL) == TALKPORT_CUT_SHORT);
