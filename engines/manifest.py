@@ -13,6 +13,8 @@ from msgspec import Meta, Struct
 FORMAT = "talkport-bundle"
 FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
+# Of the operators in kernels/. It rises when graphs come to need what an older library lacks.
+KERNELS_REVISION = 1
 
 Count = Annotated[int, Meta(gt=0)]
 Index = Annotated[int, Meta(ge=0)]
@@ -210,6 +212,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     files: dict[FileName, FileRecord]
     cloning: Cloning | None = None
     self_check: FileName | None = None  # for GPU targets: forced frames and their results
+    kernels: Index = 0  # the KERNELS_REVISION that its graphs use, or 0 for none
     structure_sha256: str = ""  # set when the manifest is written
 
     @property
