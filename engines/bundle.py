@@ -32,7 +32,7 @@ def open_bundle(folder: Path, *, hash_all: bool = False) -> Bundle:
     """Read the manifest and check the files against it."""
     manifest = _read_manifest(folder)
     bundle = Bundle(folder.absolute(), manifest)
-    needed = [manifest.text.tokenizer, manifest.text.table, manifest.text.bridge]
+    needed = list(msgspec.structs.astuple(manifest.text))
     needed += [manifest.self_check, manifest.cloning.encoder.file if manifest.cloning else None]
     needed += [graph.file for graph in manifest.graphs.values()]
     if unlisted := [name for name in needed if name and name not in manifest.files]:

@@ -178,6 +178,7 @@ class TextFiles(Struct, frozen=True):
     tokenizer: FileName
     table: FileName  # .npy [text vocabulary, talker width]
     bridge: FileName | None = None  # .npz: from a thinker's hidden states to the talker's width
+    packed_tokenizer: FileName | None = None  # the same tokenizer, in a form that loads at once
 
 
 class Source(Struct, frozen=True):

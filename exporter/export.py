@@ -27,6 +27,7 @@ from talkport.engines.manifest import (
 )
 from talkport.exporter import staging, tracing
 from talkport.exporter.families import read_model
+from talkport.exporter.families.common.tokenizer import pack_tokenizer
 from talkport.exporter.families.model import Model
 from talkport.exporter.layers.experts import ExpertWeights
 from talkport.exporter.lowering import predictor_lowering, talker_lowering
@@ -177,6 +178,9 @@ class _Job:
         )
         tokenizer = json.dumps(model.tokenizer, ensure_ascii=False, separators=(",", ":"))
         (folder / files.tokenizer).write_text(tokenizer, "utf-8")
+        if packed := pack_tokenizer(model.tokenizer):
+            (folder / "tokenizer.safetensors").write_bytes(packed)
+            files = msgspec.structs.replace(files, packed_tokenizer="tokenizer.safetensors")
         self._write_table(model.text_table, folder / files.table)
         if files.bridge:
             np.savez(folder / files.bridge, *(weight.read().numpy() for weight in model.bridge))

@@ -30,7 +30,7 @@ class Narrator:
         bundle = open_bundle(folder)
         self.manifest = bundle.manifest
         with ExitStack() as on_failure, ThreadPoolExecutor(1) as pool:
-            prompter = pool.submit(Prompter, bundle)  # a real vocabulary is as slow as a graph
+            prompter = pool.submit(Prompter, bundle)  # an unpacked tokenizer takes a second
             try:
                 self.engine = open_engine(bundle, threads, device)
                 on_failure.callback(self.engine.close)

@@ -13,6 +13,7 @@ from talkport.runtime.families import find_family
 from talkport.runtime.families.script import NO_TEXT, Script, Tokens
 from talkport.runtime.text.checks import BASE_SECONDS, check_text, text_seconds
 from talkport.runtime.text.cleaning import clean
+from talkport.runtime.text.packed import PackedTokenizer
 from talkport.runtime.text.tokenizer import Tokenizer
 from talkport.runtime.voice import Reference
 
@@ -38,7 +39,7 @@ class Prompter:
         """`lookup` gives text tokens' vectors, in place of the bundle's own table."""
         self.manifest = manifest = bundle.manifest
         try:
-            tokenizer = Tokenizer((bundle.folder / manifest.text.tokenizer).read_text("utf-8"))
+            tokenizer = _read_tokenizer(bundle)
             table = np.load(bundle.folder / manifest.text.table, mmap_mode="r")
         except ValueError as error:
             raise bundle.damaged(f"its text files do not load ({first_line(error)})") from error
@@ -130,6 +131,13 @@ class Prompter:
         vectors = np.array(self._lookup(np.maximum(np.array(tokens, int), 0)), np.float32)
         vectors[np.equal(tokens, NO_TEXT)] = 0
         return vectors
+
+
+def _read_tokenizer(bundle: Bundle) -> Tokenizer:
+    files = bundle.manifest.text
+    if files.packed_tokenizer:
+        return PackedTokenizer.read(bundle.folder / files.packed_tokenizer)
+    return Tokenizer((bundle.folder / files.tokenizer).read_text("utf-8"))
 
 
 def _choose(what: str, name: str | None, known: tuple[Name, ...]) -> Name | None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
+import safetensors.numpy
 
 from talkport.engines.errors import CheckpointError, first_line
 from talkport.exporter.checkpoint import read_json, read_text
@@ -17,6 +19,8 @@ _SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# ByteLevel spells a printable byte as that character, and the other 68 from U+0100 on.
+_BYTE_SYMBOLS = {chr(c) for c in (*range(33, 127), *range(161, 173), *range(174, 256 + 68))}
 
 
 def read_qwen_tokenizer(folder: Path, table_rows: int) -> dict[str, Any]:
@@ -80,6 +84,42 @@ def read_tokenizer_file(folder: Path, table_rows: int) -> TokenizerFile:
     definition |= dict.fromkeys(("post_processor", "padding", "truncation", "decoder"))
     _check_loads(definition, f"The contents of {path} do")
     return TokenizerFile(definition, path, added)
+
+
+def pack_tokenizer(definition: dict[str, Any]) -> bytes | None:
+    """The file that `PackedTokenizer` reads, or None if this is not plain byte-level BPE."""
+    if not _is_plain_bpe(definition):
+        return None
+    model = definition["model"]
+    ids = model["vocab"]
+    pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+    # As in the library, a pair that is listed twice has its last rank.
+    merges = {(ids[a], ids[b]): (rank, ids[a + b]) for rank, (a, b) in enumerate(pairs)}
+    rows = np.array(sorted(pair + merge for pair, merge in merges.items()), np.int32)
+    kept = _BYTE_SYMBOLS | _unmergeable_words(model)
+    vocabulary = {token: i for token, i in ids.items() if token in kept}
+    rest = definition | {"model": model | {"vocab": vocabulary, "merges": [], "unk_token": None}}
+    return safetensors.numpy.save({"merges": rows.reshape(-1, 4)}, {"definition": json.dumps(rest)})
+
+
+def _is_plain_bpe(definition: dict[str, Any]) -> bool:
+    model, splitter = definition["model"], definition.get("pre_tokenizer") or {}
+    extras = "dropout", "continuing_subword_prefix", "end_of_word_suffix"
+    return (
+        model.get("type") == "BPE"
+        and not any(map(model.get, extras))
+        and (splitter.get("pretokenizers") or [splitter])[-1].get("type") == "ByteLevel"
+        and model["vocab"].keys() >= _BYTE_SYMBOLS
+    )
+
+
+def _unmergeable_words(model: dict[str, Any]) -> set[str]:
+    """The tokens that `ignore_merges` alone gives, as merging their symbols ends elsewhere."""
+    if not model.get("ignore_merges"):
+        return set()
+    merging = {"version": "1.0", "added_tokens": [], "model": model | {"ignore_merges": False}}
+    encode = Tokenizer(json.dumps(merging)).encode
+    return {token for token, i in model["vocab"].items() if encode(token) != [i]}
 
 
 def _check_fits(vocabulary: dict[str, int], table_rows: int, path: Path) -> None:

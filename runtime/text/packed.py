@@ -1,0 +1,80 @@
+"""A byte-level BPE tokenizer that is ready as soon as its file is read.
+
+The `tokenizers` library takes a second to build a real vocabulary, and cannot store the result.
+Here it only normalises the text and cuts it into words, and merges are found in a sorted array.
+docs/bundle.md describes the file.
+"""
+
+import bisect
+import heapq
+import json
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors
+
+from talkport.engines.engine import Array
+from talkport.runtime.text.tokenizer import Tokenizer
+
+_END = " "  # marks a word's last symbol; a byte-level vocabulary spells a space otherwise
+_MERGED = -1
+
+
+class PackedTokenizer(Tokenizer):
+    def __init__(self, definition: str, merges: Array) -> None:
+        """`merges` is int32 [merges, 4]: left, right, rank and result, in ascending order."""
+        fields = json.loads(definition)
+        self._vocabulary: dict[str, int] = fields["model"]["vocab"]
+        alphabet = [token for token in self._vocabulary if len(token) == 1]
+        self._symbols = alphabet + [symbol + _END for symbol in alphabet]
+        # Version 1 of the library tells where words end in no other way.
+        ids = {symbol: i for i, symbol in enumerate(self._symbols)}
+        fields["model"] = {"type": "BPE", "vocab": ids, "merges": [], "end_of_word_suffix": _END}
+        super().__init__(json.dumps(fields))
+        # A memoryview gives plain ints, several times as fast as an array gives its scalars.
+        left, right, ranks, results = merges.T
+        self._pairs = memoryview(left.astype(np.int64) << 32 | right)
+        self._ranks, self._results = memoryview(ranks), memoryview(results)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """A bad file is a ValueError."""
+        try:
+            with safetensors.safe_open(path, "np") as file:
+                return cls(file.metadata()["definition"], file.get_tensor("merges"))
+        except (safetensors.SafetensorError, LookupError, TypeError) as error:
+            raise ValueError(f"{path.name}: {error}") from error
+
+    def encode(self, text: str) -> list[int]:
+        words = "".join([self._symbols[i] for i in super().encode(text)]).split(_END)[:-1]
+        return [token for word in words for token in self._encode_word(word)]
+
+    def _encode_word(self, word: str) -> list[int]:
+        """Applies the merge of the lowest rank, leftmost first, until none is left."""
+        if word in self._vocabulary:  # one symbol, or a word that `ignore_merges` keeps whole
+            return [self._vocabulary[word]]
+        tokens = [self._vocabulary[symbol] for symbol in word]
+        before, after = list(range(-1, len(word))), list(range(1, len(word) + 1))
+        offers: list[tuple[int, int, int, int]] = []  # rank, place, the pair, the result
+
+        def pair_at(i: int) -> int:
+            """Negative if there is none."""
+            return tokens[i] << 32 | tokens[after[i]] if i >= 0 and after[i] < len(word) else -1
+
+        def offer(i: int) -> None:
+            row = bisect.bisect_left(self._pairs, pair := pair_at(i))
+            if row < len(self._pairs) and self._pairs[row] == pair:
+                heapq.heappush(offers, (self._ranks[row], i, pair, self._results[row]))
+
+        for i in range(len(word) - 1):
+            offer(i)
+        while offers:
+            _, i, pair, result = heapq.heappop(offers)
+            if pair_at(i) == pair:  # or else one of the two has merged since
+                tokens[i], tokens[after[i]] = result, _MERGED
+                after[i] = after[after[i]]
+                before[after[i]] = i
+                offer(before[i])
+                offer(i)
+        return [token for token in tokens if token != _MERGED]
