@@ -8,15 +8,23 @@ RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 QWEN_INSTALLED := .venv-qwen/installed
 OTHERS_INSTALLED := .venv-others/installed
+# Also for upstream's packages and Piper, which load ONNX Runtime without talkport.
+export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo demo-voice environments test lint format reference test-tensorrt test-install test-published test-trained \
+.PHONY: demo kernels demo-voice environments test lint format reference test-tensorrt test-install test-published test-trained \
 	test-simulated benchmark benchmark-families clean
 
+# Without a compiler it still speaks, more slowly.
 demo: $(RUNNABLE)
+	-$(PYTHON) build_kernels.py
 	$(BIN)/talkport export demo -o build/demo/bundle
 	$(BIN)/tts-run "Hello world. This is a small speech model. One, two, three, it works!" \
 		-m build/demo/bundle -o build/demo/hello.wav --seed 1
 	@echo "Wrote build/demo/hello.wav."
+
+# Compiles what has changed in kernels/.
+kernels:
+	@$(PYTHON) build_kernels.py
 
 # Trains exporter/demo again, in an environment of its own: Piper is under the GPL.
 demo-voice:
@@ -29,11 +37,11 @@ demo-voice:
 
 environments: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED)
 
-test: lint
+test: lint kernels
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/gpu
 
 # The GPU back ends, on a simulated device.
-test-simulated: $(INSTALLED)
+test-simulated: $(INSTALLED) kernels
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/gpu
 
 lint: $(INSTALLED)
@@ -48,7 +56,7 @@ format: $(INSTALLED)
 
 # Records upstream again, and fails unless that equals tests/reference/recorded.
 # With CHECKPOINT=FOLDER, compares talkport with upstream on that checkpoint instead.
-reference: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED)
+reference: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED) kernels
 	rm -rf build/reference
 ifdef CHECKPOINT
 	$(QWEN)/python -m tests.reference.record_qwen3_tts build/reference --checkpoint "$(CHECKPOINT)"
@@ -68,25 +76,25 @@ test-tensorrt: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install --numprocesses=2
 
-test-trained: $(INSTALLED) $(OTHERS_INSTALLED)
+test-trained: $(INSTALLED) $(OTHERS_INSTALLED) kernels
 	$(BIN)/pytest -m trained -rP --numprocesses=2 --dist=loadfile
 
 # Needs TALKPORT_PUBLISHED; docs/testing.md says what that folder holds.
-test-published: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED)
+test-published: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED) kernels
 	$(BIN)/pytest -m published
 
 # On CHECKPOINT=FOLDER, or on full-size random weights. PEERS takes options that name other engines.
-benchmark: $(INSTALLED) $(QWEN_INSTALLED)
+benchmark: $(INSTALLED) $(QWEN_INSTALLED) kernels
 ifndef CHECKPOINT
 	$(BIN)/python -m tests.checkpoints qwen3-tts-0.6b build/benchmark/checkpoint
 endif
 	$(BIN)/python -m benchmarks.versus_peers "$(or $(CHECKPOINT),build/benchmark/checkpoint)" \
 		--upstream-python $(QWEN)/python $(PEERS)
 
-benchmark-families: $(INSTALLED)
+benchmark-families: $(INSTALLED) kernels
 	$(BIN)/python -m benchmarks.families
 
--include cpp/cpp.mk tests/triton/triton.mk
+-include cpp/cpp.mk kernels/tests/kernels.mk tests/triton/triton.mk
 
 clean:
 	rm -rf build dist

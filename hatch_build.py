@@ -1,5 +1,8 @@
-"""Links the top-level code folders into the package, so that editable installs can see them."""
+"""Compiles the kernels, and links the top-level code folders into an editable package."""
 
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +11,30 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 FOLDERS = ("cli", "engines", "exporter", "runtime")
 
 
-class LinkFolders(BuildHookInterface[Any]):
+class BuildHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if version != "editable":
+        self._scratch = tempfile.TemporaryDirectory()
+        if version == "editable":
+            self._link_folders()
+            self._build_kernels()
             return
+        output = Path(self._scratch.name, "engines")
+        output.mkdir()
+        self._build_kernels(output, output.with_name("objects"))
+        for file in output.iterdir():
+            build_data["force_include"][str(file)] = f"talkport/engines/{file.name}"
+        # The library suits one platform, and any Python.
+        platform = self.build_config.builder.get_best_matching_tag().rpartition("-")[2]
+        build_data.update(tag=f"py3-none-{platform}", pure_python=False)
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self._scratch.cleanup()
+
+    def _build_kernels(self, *folders: Path) -> None:
+        """A failure is recorded in the library's place, and the package then runs without it."""
+        subprocess.run([sys.executable, Path(self.root, "build_kernels.py"), *folders], check=False)
+
+    def _link_folders(self) -> None:
         for folder in FOLDERS:
             link = Path(self.root, "src", "talkport", folder)
             if not link.is_symlink():

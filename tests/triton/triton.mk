@@ -6,7 +6,7 @@ SITE_PACKAGES := python -c 'import site; print(site.getsitepackages()[0])'
 
 .PHONY: test-triton
 
-test-triton: $(INSTALLED) $(TRITON)/installed
+test-triton: $(INSTALLED) $(TRITON)/installed kernels
 	PYTHONPATH=$(TRITON)/tools $(BIN)/pytest -m triton tests/triton
 
 # Of nvidia-pytriton, only the server and its Python backend are used.
