@@ -9,6 +9,7 @@ import msgspec
 from talkport.engines.bundle import Bundle
 from talkport.engines.gpu.executor import row_bytes
 from talkport.engines.gpu.records import read_record
+from talkport.engines.kernels import choose_kernels
 from talkport.engines.manifest import Manifest
 from talkport.runtime.bench import Report
 
@@ -36,6 +37,7 @@ def info_fields(bundle: Bundle) -> dict[str, Any]:
     fields = {k: v for k, v in msgspec.to_builtins(manifest).items() if k in _INFO_FIELDS}
     fields["cloning"] = manifest.cloning is not None
     fields["size_bytes"] = bundle_size(manifest)
+    fields["kernels"] = msgspec.to_builtins(choose_kernels(manifest))
     if manifest.target != "cpu":
         fields["gpu_memory"] = _gpu_memory(bundle)
     if manifest.target == "tensorrt":
@@ -56,6 +58,7 @@ def info_rows(bundle: Bundle) -> Rows:
         ("Revision", source.revision or "not known (a local folder)"),
         ("Weight licence", source.license),
         ("Target", f"{manifest.target}, {manifest.precision}"),
+        ("Kernels", str(choose_kernels(manifest))),
         ("Predictor", manifest.predictor_form if "predictor" in manifest.graphs else "none"),
         ("Size", f"{megabytes(bundle_size(manifest))}, format version {manifest.format_version}"),
         ("Audio", f"{audio.sample_rate} Hz, {audio.codebooks} codes a {frame_ms:.4g} ms frame"),
@@ -92,6 +95,7 @@ def bench_rows(report: Report) -> Rows:
     waits = report.first_audio_ms, report.first_audio_p90_ms, report.first_audio_p99_ms
     return [
         ("Measured", f"{report.frames} frames, median of {report.runs}"),
+        ("Kernels", str(report.kernels)),
         ("RTF", f"{report.rtf:.3f} (below 1 is faster than real time)"),
         ("Throughput", f"{report.throughput:.2f} s of audio a second"),
         ("Concurrency", f"{report.concurrency}, with a mean batch of {report.mean_batch:.1f}"),

@@ -14,16 +14,12 @@ from typing import Any
 import numpy as np
 
 from talkport.engines.bundle import Bundle
+from talkport.engines.cores import default_threads
 from talkport.engines.engine import Array
 from talkport.engines.errors import EngineError, first_line
+from talkport.engines.kernels import library_for
 from talkport.engines.manifest import GraphSpec, Role, TensorSpec
-from talkport.engines.onnx_runtime import (
-    CPU,
-    bind_tensors,
-    cpu_threads,
-    import_onnxruntime,
-    open_session,
-)
+from talkport.engines.onnx_runtime import CPU, bind_tensors, import_onnxruntime, open_session
 
 _CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
 
@@ -33,10 +29,12 @@ class CpuEngine:
 
     def __init__(self, bundle: Bundle, threads: int | None) -> None:
         self._graphs = bundle.manifest.graphs
-        onnxruntime, threads = import_onnxruntime("cpu"), cpu_threads(threads)
+        onnxruntime, threads = import_onnxruntime("cpu"), threads or default_threads()
+        kernels = library_for(bundle.manifest)
 
         def load(graph: GraphSpec) -> Any:
-            return open_session(onnxruntime, bundle.folder / graph.file, CPU, threads)
+            path = bundle.folder / graph.file
+            return open_session(onnxruntime, path, CPU, threads, kernels=kernels)
 
         # Loading is mostly packing weights, which a session does on one thread.
         with ThreadPoolExecutor(1 if threads == 1 else len(self._graphs)) as pool:

@@ -13,6 +13,10 @@ CPU: Provider = ("CPUExecutionProvider", {})
 
 _ELEMENT_TYPES = {"float32": 1, "int32": 6, "float16": 10, "bfloat16": 16}  # as ONNX numbers them
 
+# ONNX Runtime reads this once, as it is imported. It is set now, and not just before that, because
+# changing the environment is unsafe once the threads that load a bundle have started.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 
 def import_onnxruntime(extra: str, task: str = "Running this bundle") -> Any:
     try:
@@ -24,17 +28,14 @@ def import_onnxruntime(extra: str, task: str = "Running this bundle") -> Any:
     return onnxruntime
 
 
-def cpu_threads(asked: int | None) -> int:
-    """0 lets ONNX Runtime take every physical core, even those this process was kept off."""
-    if asked is None and hasattr(os, "sched_getaffinity"):
-        allowed = len(os.sched_getaffinity(0))
-        if allowed < (os.cpu_count() or 0):
-            return allowed
-    return asked or 0
-
-
 def open_session(
-    onnxruntime: Any, path: Path, provider: Provider, threads: int, *, arena: bool = True
+    onnxruntime: Any,
+    path: Path,
+    provider: Provider,
+    threads: int,
+    *,
+    kernels: Path | None = None,
+    arena: bool = True,
 ) -> Any:
     """Without an `arena`, the memory of a run goes back to the system after it."""
     options = onnxruntime.SessionOptions()
@@ -46,6 +47,8 @@ def open_session(
     # The sessions take turns. An idle one whose threads kept spinning would halve the speed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
+        if kernels:
+            options.register_custom_ops_library(str(kernels))
         return onnxruntime.InferenceSession(path, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base
         raise EngineError(

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from talkport.engines.errors import warn
+from talkport.engines.kernels import Kernels, choose_kernels
 from talkport.engines.manifest import Manifest
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.playhead import Playhead
@@ -48,6 +49,7 @@ class Report:
     host_ms_per_frame: float  # everything outside the graphs
     load_seconds: float
     peak_memory_mb: float | None  # resident, in millions of bytes
+    kernels: Kernels
 
 
 def bench(
@@ -95,6 +97,7 @@ def bench(
         host_ms_per_frame=median["host"],
         load_seconds=load_seconds,
         peak_memory_mb=measure_peak_memory_mb(),
+        kernels=choose_kernels(narrator.manifest),
     )
 
 

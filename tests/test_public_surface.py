@@ -127,13 +127,13 @@ def test_commands_and_flags():
 def test_json_reports(bundle):
     assert json.loads(run("talkport", "info", bundle, "--json").stdout).keys() == names(
         "format_version talkport_version family fingerprint source target precision predictor_form "
-        "limits audio sampling voices cloning size_bytes"
+        "limits audio sampling voices cloning size_bytes kernels"
     )
     report = run("talkport", "bench", bundle, "--frames=2", "--runs=1", "--json")
     assert json.loads(report.stdout).keys() == names(
         "frames runs concurrency rtf throughput first_audio_ms first_audio_p90_ms "
         "first_audio_p99_ms underruns mean_batch stage_ms_per_frame host_ms_per_frame load_seconds "
-        "peak_memory_mb"
+        "peak_memory_mb kernels"
     )
 
 

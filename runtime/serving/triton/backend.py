@@ -5,7 +5,6 @@ stream, and one more asks Triton about cancellations, of which it gives no notic
 """
 
 import json
-import os
 import threading
 import traceback
 from collections.abc import Mapping
@@ -15,6 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from talkport.engines.cores import usable_cores
 from talkport.engines.errors import (
     BusyError,
     EngineError,
@@ -23,6 +23,7 @@ from talkport.engines.errors import (
     redirected_warnings,
     refusing_ignored_options,
 )
+from talkport.engines.kernels import choose_kernels
 from talkport.runtime.bench import sample_text
 from talkport.runtime.narrator import Narrator
 from talkport.runtime.playhead import Playhead
@@ -86,6 +87,7 @@ class TritonPythonModel:
         max_queue = _parameter(config, "max_queue", MAX_QUEUE)
         self._narrator = Narrator(folder / BUNDLE_FOLDER, threads, device, max_queue=max_queue)
         manifest = self._narrator.manifest
+        pb_utils.Logger.log_info(f"{args['model_name']} has kernels: {choose_kernels(manifest)}")
         self._voices = SavedVoices(sorted((folder / VOICES_FOLDER).glob(f"*{SUFFIX}")), manifest)
         with redirected_warnings(lambda message: None):  # nobody hears the warm-up
             options: dict[str, Any] = {"sampling": Sampling(seed=0), "max_frames": _WARM_UP_FRAMES}
@@ -165,4 +167,4 @@ def _parameter(config: dict[str, Any], name: str, default: Default) -> int | Def
 def _share_of_cores(config: dict[str, Any]) -> int | None:
     """Left to itself, each CPU instance would take every core."""
     count: int = sum(g["count"] for g in config["instance_group"] if g["kind"] == "KIND_CPU")
-    return max(len(os.sched_getaffinity(0)) // count, 1) if count > 1 else None
+    return max(usable_cores() // count, 1) if count > 1 else None
