@@ -18,6 +18,7 @@ from talkport.engines.errors import InputError, TalkportError
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.profiles import plan_profiles
 from talkport.engines.manifest import (
+    KERNELS_REVISION,
     Cloning,
     GraphSpec,
     Limits,
@@ -30,7 +31,7 @@ from talkport.exporter.families import read_model
 from talkport.exporter.families.common.tokenizer import pack_tokenizer
 from talkport.exporter.families.model import Model
 from talkport.exporter.layers.experts import ExpertWeights
-from talkport.exporter.lowering import predictor_lowering, talker_lowering
+from talkport.exporter.lowering import codec_lowering, predictor_lowering, talker_lowering
 from talkport.exporter.options import MAX_CHUNK, ExportOptions
 from talkport.exporter.reference import Reference
 from talkport.exporter.source import Located
@@ -93,9 +94,7 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
         stages["predictor"] = build_predictor(options.predictor, model.predictor, lowering)
     # A short row is padded to the longest chunk, past its last real frame.
     frames = options.context + MAX_CHUNK
-    # An fp32 bundle keeps the plain form, as the reference.
-    as_matrices = options.target == "cpu" and options.precision != "fp32"
-    return stages | {"codec": Codec(model.codec, frames, as_matrices=as_matrices)}
+    return stages | {"codec": Codec(model.codec, frames, codec_lowering(options.target))}
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,7 @@ class _Job:
             prompt=model.prompt,
             graphs=graphs,
             cloning=cloning,
+            kernels=KERNELS_REVISION if options.target == "cpu" else 0,
             files={path.name: record_file(path) for path in sorted(folder.iterdir())},
         )
         if options.target != "cpu":

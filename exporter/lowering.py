@@ -12,19 +12,17 @@ from talkport.engines.manifest import Precision, Target
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """ONNX Runtime's own format: `bits` bits, with a scale for each `size` inputs of an output."""
+class Panels:
+    """The kernels' format: 4 or 8 `bits` with a scale for each `block` inputs, or 32-bit floats."""
 
     bits: int
-    size: int
+    block: int
     dtype: torch.dtype = torch.float32
 
-
-@dataclass(frozen=True)
-class Rotated:
-    """8 bits with a scale an output, and a scale a token, after a rotation that evens both out."""
-
-    dtype: torch.dtype = torch.float32
+    @property
+    def type_name(self) -> str:
+        """As it ends an operator's name."""
+        return "Float" if self.bits == 32 else f"Int{self.bits}"
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,8 @@ class Floats:
     int8: bool = False
 
 
-Matrix = Blocks | Rotated | Floats
-FLOAT32 = Floats(torch.float32)
+Matrix = Panels | Floats
+FLOAT32, FLOAT_PANELS = Floats(torch.float32), Panels(32, 16)
 
 
 @dataclass(frozen=True)
@@ -46,22 +44,18 @@ class Lowering:
     heads: Matrix = FLOAT32
     tables: torch.dtype = torch.float32
     attention: torch.dtype = torch.float32  # also the KV cache's type
-    fused: bool = False  # ONNX Runtime's operators for attention and experts, not standard ones
+    kernels: bool = False  # our own operators, in place of standard ones
 
 
 EXACT = Lowering()
 
-_CPU_FP32 = Lowering(fused=True)
+_CPU_FP32 = Lowering(FLOAT_PANELS, FLOAT_PANELS, FLOAT_PANELS, kernels=True)
 # A head's error lands on the logits directly, so heads get the finest blocks.
-_CPU_BLOCKS = replace(
-    _CPU_FP32, matrices=Blocks(8, 128), down=Blocks(8, 128), heads=Blocks(8, 32), tables=torch.half
-)
-# A talker also reads prompts, at which rotation is twice as fast. A predictor has no use for that:
-# on one token blocks are faster, and they keep the real 0.6B's spike of 185,587 to one block.
+_CPU_INT8 = Lowering(Panels(8, 128), Panels(8, 128), Panels(8, 32), torch.half, kernels=True)
 _CPU: dict[Precision, Lowering] = {
     "fp32": _CPU_FP32,
-    "int8": replace(_CPU_BLOCKS, matrices=Rotated(), down=Rotated()),
-    "int4": replace(_CPU_BLOCKS, matrices=Blocks(4, 32), down=Blocks(4, 32)),
+    "int8": _CPU_INT8,
+    "int4": replace(_CPU_INT8, matrices=Panels(4, 32), down=Panels(4, 32)),
 }
 
 _BF16, _FP16 = Floats(torch.bfloat16), Floats(torch.float16)
@@ -82,5 +76,10 @@ def talker_lowering(target: Target, precision: Precision) -> Lowering:
 def predictor_lowering(target: Target, precision: Precision) -> Lowering:
     """A 4-bit predictor is audible, so int4 leaves it at 8 bits."""
     if target == "cpu" and precision != "fp32":
-        return _CPU_BLOCKS
+        return _CPU_INT8
     return talker_lowering(target, precision)
+
+
+def codec_lowering(target: Target) -> Lowering:
+    """A codec is float32 at every precision."""
+    return talker_lowering(target, "fp32")

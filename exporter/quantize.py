@@ -30,18 +30,6 @@ def by_output(weight: Weight, dtype: torch.dtype) -> tuple[Weight, Weight]:
     )
 
 
-def by_output_in_pairs(weight: Weight) -> tuple[Weight, Weight]:
-    """Likewise, but so that two neighbouring levels also add up to 128 at most.
-
-    Without VNNI, x86 sums each two products with a byte in 16 bits, and would silently saturate.
-    """
-
-    def find(w: Tensor) -> Tensor:
-        return torch.maximum(find_scales(w, 8), find_scales(w[:, 0::2] + w[:, 1::2], 8))
-
-    return _with_scales(weight, find, lambda w, scales: round_blocks(w, scales, 8).to(torch.int8))
-
-
 def _with_scales(
     weight: Weight, find: Callable[[Tensor], Tensor], apply: Callable[[Tensor, Tensor], Tensor]
 ) -> tuple[Weight, Weight]:
@@ -88,6 +76,6 @@ def round_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
 
 
 def pack_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
-    """MatMulNBits' uint8 [outputs, blocks, bytes]: offset by half the range, low nibble first."""
+    """uint8 [outputs, blocks, bytes]: offset by half the range, low nibble first."""
     levels = round_blocks(blocks, scales, bits).add_(1 << (bits - 1)).to(torch.uint8)
     return levels if bits == 8 else levels[..., 0::2] | (levels[..., 1::2] << 4)

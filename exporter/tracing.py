@@ -23,6 +23,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from talkport.exporter import control_flow
+from talkport.exporter.kernels.functions import add_functions
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.weights import Constant, Weight
 
@@ -141,6 +142,7 @@ def _tidy(model: ir.Model, stage: Stage) -> None:
         value.metadata_props.clear()
         value.shape = ir.Shape(spec.shape)
     control_flow.nest(graph)
+    add_functions(model)
 
 
 def _undecomposed() -> contextlib.AbstractContextManager[Any]:

@@ -1,24 +1,28 @@
 """Rotary positions, and the ways in which a decoder remembers earlier tokens.
 
-A decoder hands each layer's query, key and value, all float32 [batch, length, heads * head_size]
-and not yet rotated, to an `Attention`. That object lives for one call of a graph and collects the
-memory that the graph returns. Caches are [batch, key_value heads, slots, head_size].
+A decoder hands an `Attention` each layer's queries, keys and values, side by side in one float32
+[batch, length, width], with any norms for the heads of the first two. That object lives for one
+call of a graph and collects the memory that the graph returns. Caches are
+[batch, key_value heads, slots, head_size].
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
-from talkport.exporter.layers.ops import cast, rotate
+from talkport.exporter.kernels.nodes import call_kernel
+from talkport.exporter.layers.norm import RMSNorm
+from talkport.exporter.layers.ops import cast, reshape_end, rotate, split
 from talkport.exporter.layers.streaming import take_steps
 from talkport.exporter.lowering import Lowering
 from talkport.exporter.weights import Constant, known
 
 KeyValue = tuple[Tensor, Tensor]
 Memory = Mapping[int, KeyValue]  # by layer
+Norms = Sequence[RMSNorm]
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Rotary:
 class Attention(Protocol):
     memory: dict[int, KeyValue]
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor: ...
+    def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor: ...
 
 
 class Attender(nn.Module):
@@ -56,7 +60,7 @@ class Attender(nn.Module):
 
     def __init__(self, heads: Heads, rotary: Rotary, positions: int, lowering: Lowering) -> None:
         super().__init__()
-        self.heads, self.dtype, self.fused = heads, lowering.attention, lowering.fused
+        self.heads, self.dtype, self.kernels = heads, lowering.attention, lowering.kernels
         self.cos, self.sin = (Constant(known(table)) for table in rotary.tables(positions))
         # Sliced in place of a Range, whose result ONNX Runtime would make on the host and copy to
         # the GPU, which a CUDA graph cannot replay.
@@ -68,22 +72,22 @@ class Attender(nn.Module):
         Several tokens on top of a past need a batch of one.
         """
         slots = caches[0][0].shape[2]
-        if self.fused:
-            return _Fused(self, caches, position, x.shape[1], slots)
+        if self.kernels:
+            return _CachedKernel(self, caches, position + (x.shape[1] - 1), slots)
         return _InPlace(self, caches, position, x.shape[1], slots)
 
     def growing(self, x: Tensor, caches: Memory) -> Attention:
         """The tokens are appended to the caches, which may start empty."""
         batch, length, _ = x.shape
         past = caches[0][0].shape[2] if caches else 0
-        if self.fused:
-            position = torch.full((batch,), past, dtype=torch.int32)
-            return _Fused(self, caches, position, length, past + length)
+        if self.kernels:
+            last = torch.full((batch,), past + length - 1, dtype=torch.int32)
+            return _CachedKernel(self, caches, last, past + length)
         return _Growing(self, caches, batch, past, length)
 
     def ending_at(self, caches: Memory, last: Tensor) -> Attention:
-        """`growing`, for ONNX Runtime alone, given the last token's slot in place of any sizes."""
-        return _Fused(self, caches, last, 1, caches[0][0].shape[2])
+        """`growing`, for the kernels alone, given the last token's slot in place of any sizes."""
+        return _CachedKernel(self, caches, last, caches[0][0].shape[2])
 
     def banded(self, x: Tensor, window: int) -> Attention:
         """Whole sequences, in which each token sees the `window` tokens that end with itself."""
@@ -95,15 +99,37 @@ class Attender(nn.Module):
         The tails [batch, window - 1, key_value heads * head_size] hold the rotated keys and the
         values before `start[b]`. They move on by `count[b]`, so padding leaves no trace.
         """
+        if self.kernels:
+            return _WindowKernel(self, tails, start, count)
         return _Windowed(self, tails, start, count, x.shape[1])
 
     def steps(self, count: int) -> Tensor:
         return self.counting.value[:count]
 
-    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        heads = x.shape[2] // self.heads.size
-        tables = self.cos.value, self.sin.value
-        return rotate(x, *tables, positions, heads)
+    def unpack(self, qkv: Tensor, norms: Norms, positions: Tensor) -> Sequence[Tensor]:
+        """The queries and keys, normed and rotated, and the values."""
+        counts, size = (self.heads.query, self.heads.key_value), self.heads.size
+        *turned, values = split(qkv, [count * size for count in (*counts, counts[1])])
+        for i, count in enumerate(counts):
+            x = turned[i]
+            if norms:
+                x = reshape_end(norms[i](reshape_end(x, 2, count, size)), 2, count * size)
+            turned[i] = rotate(x, self.cos.value, self.sin.value, positions, count)
+        return *turned, values
+
+    def call_kernel(
+        self, name: str, qkv: Tensor, rest: Sequence[Tensor], kept: Sequence[int], **more: float
+    ) -> tuple[Tensor, KeyValue]:
+        """`kept` is the shape of the keys and of the values that it returns."""
+        attended, keys, values = call_kernel(
+            name,
+            [qkv, self.cos.value, self.sin.value, *rest],
+            {"heads": self.heads.query, "key_value_heads": self.heads.key_value, **more},
+            (*qkv.shape[:2], self.heads.query * self.heads.size),
+            kept,
+            kept,
+        )
+        return attended, (keys, values)
 
     def by_head(self, x: Tensor) -> Tensor:
         """As a cache holds it."""
@@ -124,32 +150,38 @@ class Attender(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
 
-class _Fused:
-    """ONNX Runtime's operator, which reads only the slots in use and so beats a mask by far."""
+class _CachedKernel:
+    """Reads only the slots in use. Row b's tokens end at slot `last[b]`."""
 
-    def __init__(
-        self, attender: Attender, caches: Memory, position: Tensor, length: int, slots: int
-    ) -> None:
+    def __init__(self, attender: Attender, caches: Memory, last: Tensor, slots: int) -> None:
         self.memory = dict(caches)
-        self._attender, self._slots = attender, slots
-        self._last = position + (length - 1)
-        self._longest = self._last.amax(0) + 1
+        self._attender, self._last, self._slots = attender, last, slots
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        heads = self._attender.heads
-        past = self.memory.get(layer, (None, None))
-        tables = self._attender.cos.value, self._attender.sin.value
-        cache_shape = (query.shape[0], heads.key_value, self._slots, heads.size)
-        output, keys, values = torch.onnx.ops.symbolic_multi_out(
-            "com.microsoft::GroupQueryAttention",
-            [query, key, value, *past, self._last, self._longest, *tables],
-            {"num_heads": heads.query, "kv_num_heads": heads.key_value, "do_rotary": 1},
-            dtypes=[query.dtype] * 3,
-            shapes=[query.shape, cache_shape, cache_shape],
-            version=1,
+    def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
+        batch, heads = qkv.shape[0], self._attender.heads
+        past = self.memory.get(layer) or [qkv.new_zeros(batch, heads.key_value, 0, heads.size)] * 2
+        attended, self.memory[layer] = self._attender.call_kernel(
+            f"{'Norm' * bool(norms)}CachedAttention",
+            qkv,
+            [*past, self._last, *(norm.scale.value for norm in norms)],
+            (batch, heads.key_value, self._slots, heads.size),
+            **({"epsilon": norms[0].eps} if norms else {}),
         )
-        self.memory[layer] = keys, values
-        return output
+        return attended
+
+
+class _WindowKernel:
+    def __init__(self, attender: Attender, tails: Memory, start: Tensor, count: Tensor) -> None:
+        self.memory = dict(tails)
+        self._attender, self._span = attender, (start, count)
+
+    def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
+        assert not norms
+        tails = self.memory[layer]
+        attended, self.memory[layer] = self._attender.call_kernel(
+            "WindowAttention", qkv, [*tails, *self._span], tails[0].shape
+        )
+        return attended
 
 
 class _Masked:
@@ -160,9 +192,9 @@ class _Masked:
         self._attender, self._positions = attender, positions
         self._visible = attender.steps(slots) <= positions[:, None, :, None]
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
         attender = self._attender
-        query, key = (attender.rotate(x, self._positions) for x in (query, key))
+        query, key, value = attender.unpack(qkv, norms, self._positions)
         query, key, value = map(attender.by_head, (query, key, value))
         if layer in self.memory:
             key, value = map(self._write, self.memory[layer], (key, value))
@@ -215,9 +247,9 @@ class _Windowed:
         age = steps[:, None] - key_steps
         self._visible = (age >= 0) & (age <= kept) & (start + key_steps >= 0)[:, None, None]
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
         attender = self._attender
-        query, key = (attender.rotate(x, self._positions) for x in (query, key))
+        query, key, value = attender.unpack(qkv, norms, self._positions)
         past_keys, past_values = self.memory[layer]
         keys, values = torch.cat([past_keys, key], 1), torch.cat([past_values, value], 1)
         self.memory[layer] = (

@@ -1,52 +1,64 @@
-"""A vocoder's wide blocks over [batch, time, channels], where they are matrix products.
+"""A codec's blocks on the CPU's kernels, which take [batch, time, channels].
 
-On a CPU that saves reordering around each convolution, and lets the 7-tap ones use `winograd`.
+Each convolution applies the Snake before it as it reads, and a unit's last one adds the residual.
 """
 
-import itertools
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
-from talkport.exporter.layers.convolution import CausalConv, Chain, Snake, Unit, Upsample
+from talkport.exporter.kernels.nodes import call_kernel
+from talkport.exporter.kernels.panels import PanelMatrix, by_panel
+from talkport.exporter.layers.convolution import (
+    CausalConv,
+    Chain,
+    LaggingResidual,
+    OverChannels,
+    Residual,
+    Snake,
+    Unit,
+    Upsample,
+)
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.ops import to_sequence, to_signal
-from talkport.exporter.layers.snake import PolynomialSnake
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
-from talkport.exporter.layers.winograd import WinogradConv
-from talkport.exporter.weights import derive
-
-_FEWEST_CHANNELS = 64  # below this, the transforms cost more than they save
+from talkport.exporter.lowering import FLOAT_PANELS
+from talkport.exporter.weights import Constant, derive
 
 
 def channels_last(chain: Chain) -> Chain:
     """The same function, with the same state."""
-    blocks: list[nn.Module] = []
-    pairs = [(block, _converted(block)) for block in chain]
-    for unchanged, run in itertools.groupby(pairs, lambda pair: pair[1] is None):
-        parts = [block if new is None else new for block, new in run]
-        blocks += parts if unchanged else [_Transposed(parts)]
-    return Chain(blocks)
+    return _Transposed(_converted(chain)) if chain else chain
 
 
-def _converted(block: nn.Module) -> nn.Module | None:
+def _converted(blocks: Iterable[nn.Module]) -> list[nn.Module]:
+    converted: list[nn.Module] = []
+    remaining = iter(blocks)
+    for block in remaining:
+        # In every codec, a dense convolution follows each Snake.
+        is_snake = isinstance(block, Snake)
+        converted.append(_convert(next(remaining), block) if is_snake else _convert(block))
+    return converted
+
+
+def _convert(block: nn.Module, snake: nn.Module | None = None) -> nn.Module:
     match block:
-        case Snake() if block.gain.weight.shape[0] >= _FEWEST_CHANNELS:
-            return PolynomialSnake(block)
-        case Upsample() if _is_dense(block.phases):
-            return _Conv(block.phases, block.stride)
-        case CausalConv() if _is_dense(block):
-            return _Conv(block)
-        case Unit() if block.wide.channels >= _FEWEST_CHANNELS:
-            return _Unit(block)
-    return None
-
-
-def _is_dense(block: CausalConv) -> bool:
-    outputs, inputs, *_ = block.conv.kernel.weight.shape
-    return (
-        block.conv.groups == block.conv.dilation == 1 and min(outputs, inputs) >= _FEWEST_CHANNELS
-    )
+        case Upsample():
+            return _Conv(block.phases, snake, block.stride)
+        case CausalConv() if block.conv.groups == 1:
+            return _Conv(block, snake)
+    assert snake is None
+    match block:
+        case Unit():
+            return _Unit(block.children())
+        case LaggingResidual():
+            return _Unit(block.branch, block)
+        case Residual():
+            return Residual(_converted(block))
+        case OverChannels():
+            return _InTurn(m.stored_as(FLOAT_PANELS) if isinstance(m, Linear) else m for m in block)
+    return _AsSignal([block])
 
 
 class _Transposed(Chain):
@@ -54,38 +66,70 @@ class _Transposed(Chain):
         return to_signal(super().forward(to_sequence(x), tails))
 
 
+class _AsSignal(Chain):
+    def forward(self, x: Tensor, tails: Tails | None = None) -> Tensor:
+        return to_sequence(super().forward(to_signal(x), tails))
+
+
+class _InTurn(nn.ModuleList):
+    def forward(self, x: Tensor, tails: Tails) -> Tensor:
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 class _Unit(nn.Module):
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, branch: Iterable[nn.Module], lag: Carrier | None = None) -> None:
         super().__init__()
-        self.first, self.wide = PolynomialSnake(unit.first), WinogradConv(unit.wide)
-        self.second, narrow = PolynomialSnake(unit.second), unit.narrow.conv
-        assert narrow.bias
-        matrix = derive(lambda kernel: kernel.flatten(1), narrow.kernel.weight)
-        self.narrow = Linear(matrix, narrow.bias.weight)
+        self.lag = lag and Carrier(lag.channels, lag.tail, Clock(lag.rate, lag.delay))
+        self.wide, self.narrow = _converted(branch)
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
-        y: Tensor = self.narrow(self.second(self.wide(self.first(x), tails)))
-        return x + y
+        held_back = x
+        if self.lag:
+            held_back = tails.prepend(self.lag, x, channels_last=True)[:, : -self.lag.tail]
+        y: Tensor = self.narrow(self.wide(x, tails), tails, held_back)
+        return y
 
 
 class _Conv(Carrier):
-    """From each step's taps side by side, `stride` steps side by side."""
+    """Each step of the input gives `stride` steps, which the kernel writes side by side."""
 
-    def __init__(self, direct: CausalConv, stride: int = 1) -> None:
+    def __init__(self, direct: CausalConv, snake: nn.Module | None, stride: int = 1) -> None:
         super().__init__(direct.channels, direct.tail, Clock(direct.rate, direct.delay))
 
         def by_step(w: Tensor) -> Tensor:
             return torch.unflatten(w, 0, (-1, stride)).transpose(0, 1).flatten(0, 1)
 
-        kernel, bias = direct.conv.kernel.weight, direct.conv.bias
-        assert bias
-        matrix = derive(lambda w: by_step(w.squeeze(2).transpose(1, 2).flatten(1)), kernel)
-        self.linear = Linear(matrix, derive(by_step, bias.weight))
-        self.outputs = kernel.shape[0] // stride
+        assert direct.conv.bias
+        kernel = derive(lambda w: by_step(w.squeeze(2)), direct.conv.kernel.weight)
+        self.stride, self.dilation = stride, direct.conv.dilation
+        self.outputs = kernel.shape[0]
+        self.bias = Constant(derive(by_step, direct.conv.bias.weight))
+        self.snake = None
+        if isinstance(snake, Snake):
+            both = snake.frequency.weight, snake.gain.weight
+            self.snake = Constant(derive(lambda *ws: torch.stack(ws).flatten(1), *both))
+        if self.tail:  # [panels, taps, inputs, 16]
+            self.kernel = Constant(derive(lambda w: by_panel(w.transpose(1, 2)), kernel))
+        else:
+            self.matrix = PanelMatrix([derive(lambda w: w.squeeze(2), kernel)], FLOAT_PANELS)
 
-    def forward(self, x: Tensor, tails: Tails) -> Tensor:
+    def forward(self, x: Tensor, tails: Tails, residual: Tensor | None = None) -> Tensor:
+        before, snake = ("Snake", self.snake.value) if self.snake else ("", None)
+        y: Tensor
         if self.tail:
-            joined = tails.prepend(self, x, channels_last=True)
-            x = torch.cat([joined[:, i : (i - self.tail) or None] for i in range(self.tail + 1)], 2)
-        steps: Tensor = self.linear(x)
-        return steps.reshape(x.shape[0], -1, self.outputs)
+            assert residual is None
+            inside, tail = tails.inside(self), tails.tails[self]
+            y, tails.tails[self] = call_kernel(
+                f"{before}{'Masked' * (inside is not None)}Conv",
+                [x, self.kernel.value, self.bias.value, tail, tails.steps(self), snake, inside],
+                {"dilations": [1, self.dilation]},
+                (*x.shape[:2], self.outputs),
+                tail.shape,
+            )
+        else:
+            y = self.matrix(x, before, snake, self.bias.value, residual)
+        if self.stride == 1:
+            return y
+        return y.reshape(x.shape[0], -1, self.outputs // self.stride)

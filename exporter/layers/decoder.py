@@ -15,9 +15,10 @@ from talkport.exporter.layers.attention import Attender, Attention, Heads, Rotar
 from talkport.exporter.layers.experts import Experts, ExpertWeights
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.mlp import MLP, MLPWeights
-from talkport.exporter.layers.ops import reshape_end, split
+from talkport.exporter.layers.norm import RMSNorm
+from talkport.exporter.layers.ops import update_where
 from talkport.exporter.lowering import Lowering
-from talkport.exporter.weights import Constant, Weight, concatenate
+from talkport.exporter.weights import Weight, concatenate
 
 
 @dataclass(frozen=True)
@@ -53,16 +54,6 @@ class DecoderWeights:
         return self.norm.shape[0]
 
 
-class RMSNorm(nn.Module):
-    def __init__(self, weight: Weight, eps: float) -> None:
-        super().__init__()
-        self.scale = Constant(weight)
-        self.eps = eps
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x, x.shape[-1:], self.scale.value, self.eps)
-
-
 class Side(nn.Module):
     def __init__(self, weights: SideWeights, eps: float, lowering: Lowering) -> None:
         super().__init__()
@@ -71,13 +62,16 @@ class Side(nn.Module):
         mlp = weights.mlp
         self.mlp = MLP(mlp, lowering) if isinstance(mlp, MLPWeights) else Experts(mlp, lowering)
 
+    def mix(self, x: Tensor) -> Tensor:
+        y: Tensor = self.mlp(x, self.mlp_norm)
+        return y
+
 
 class Layer(nn.Module):
     def __init__(self, index: int, decoder: DecoderWeights, lowering: Lowering) -> None:
         super().__init__()
         weights, eps, form = decoder.layers[index], decoder.norm_eps, lowering.matrices
-        self.index, self.head_size = index, decoder.heads.size
-        self.qkv_widths = [w.shape[0] for w in (weights.query, weights.key, weights.value)]
+        self.index, self.kernels = index, lowering.kernels
         self.qkv = Linear(concatenate(weights.query, weights.key, weights.value), form=form)
         self.head_norms = nn.ModuleList(RMSNorm(w, eps) for w in weights.query_key_norms or ())
         self.output = Linear(weights.output, form=form)
@@ -88,36 +82,25 @@ class Layer(nn.Module):
         self, x: Tensor, attention: Attention, is_text: Tensor | None, *, last_only: bool
     ) -> Tensor:
         side, text = self.side, self.text_side
-        normed = side.attention_norm(x)
         if text and is_text is not None:
-            normed = torch.where(is_text, text.attention_norm(x), normed)
-        attended = self._attend(normed, attention)
+            qkv = self.qkv(torch.where(is_text, text.attention_norm(x), side.attention_norm(x)))
+        else:
+            qkv = self.qkv.fused(x, norm=side.attention_norm)
+        norms = [norm for norm in self.head_norms if isinstance(norm, RMSNorm)]
+        attended = attention(self.index, qkv, norms)
         if last_only:
             x, attended, is_text = x[:, -1:], attended[:, -1:], None
-        output: Tensor = self.output(attended)
-        x = x + output
-        mixed: Tensor = side.mlp(side.mlp_norm(x))
-        if text and is_text is not None:
-            # Leaving out the last token leaves a step nothing to multiply by the text weights,
-            # with shapes that depend on the length alone, as a CUDA graph needs.
-            as_text = torch.cat([text.mlp(text.mlp_norm(x)[:, :-1]), mixed[:, -1:]], 1)
-            mixed = torch.where(is_text, as_text, mixed)
-        return x + mixed
-
-    def _attend(self, x: Tensor, attention: Attention) -> Tensor:
-        query, key, value = split(self.qkv(x), self.qkv_widths)
-        if self.head_norms:
-            query, key = (
-                self._by_head(norm, part)
-                for norm, part in zip(self.head_norms, (query, key), strict=True)
-            )
-        return attention(self.index, query, key, value)
-
-    def _by_head(self, norm: nn.Module, x: Tensor) -> Tensor:
-        width = x.shape[2]
-        return reshape_end(
-            norm(reshape_end(x, 2, width // self.head_size, self.head_size)), 2, width
-        )
+        x = self.output.fused(attended, residual=x)
+        if not text or is_text is None:
+            return side.mix(x)
+        # Leaving out the last token leaves a step nothing to multiply by the text weights, even in
+        # its idle rows.
+        if self.kernels:
+            is_text = F.pad(is_text[:, :-1, 0].int(), (0, 1)) > 0
+            return update_where(update_where(x, ~is_text, side.mix), is_text, text.mix)
+        # Both MLPs, for shapes that depend on the length alone, as a CUDA graph needs.
+        mixed = side.mix(x)
+        return torch.where(is_text, torch.cat([text.mix(x[:, :-1]), mixed[:, -1:]], 1), mixed)
 
 
 class Decoder(nn.Module):

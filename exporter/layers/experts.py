@@ -1,21 +1,21 @@
 """A mixture of experts, in which a token is multiplied only by the experts it is routed to."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from talkport.exporter import quantize
+from talkport.exporter.kernels.nodes import call_kernel
+from talkport.exporter.kernels.panels import PanelStack, padded
 from talkport.exporter.layers.linear import Linear
-from talkport.exporter.layers.mlp import MLP, MLPWeights, swiglu
-from talkport.exporter.layers.ops import cast
-from talkport.exporter.lowering import Blocks, Floats, Lowering, Matrix, Rotated
+from talkport.exporter.layers.mlp import MLP, MLPWeights
+from talkport.exporter.layers.norm import RMSNorm
+from talkport.exporter.layers.ops import cast, swiglu
+from talkport.exporter.lowering import FLOAT32, FLOAT_PANELS, Floats, Lowering, Matrix, Panels
 from talkport.exporter.weights import Constant, Weight, concatenate, derive, narrowed
-
-_SMALLEST_BLOCK = 16  # that ONNX Runtime's kernels take
 
 
 @dataclass(frozen=True)
@@ -38,57 +38,43 @@ class Experts(nn.Module):
     def __init__(self, weights: ExpertWeights, lowering: Lowering) -> None:
         super().__init__()
         # Both stay in float32: a rounded router would choose other experts.
-        self.router, self.shared_gate = Linear(weights.router), Linear(weights.shared_gate)
+        exact = FLOAT_PANELS if lowering.kernels else FLOAT32
+        self.router = Linear(weights.router, form=exact)
+        self.shared_gate = Linear(weights.shared_gate, form=exact)
         self.shared = MLP(weights.shared, lowering)
-        self.routed = (_Fused if lowering.fused else _Gathered)(weights, lowering)
+        self.routed = (_Kernel if lowering.kernels else _Gathered)(weights, lowering)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, residual: Tensor, norm: RMSNorm) -> Tensor:
+        x = norm(residual)
         y: Tensor = self.routed(x, self.router(x)) + self.shared(x) * self.shared_gate(x).sigmoid()
-        return y
+        return residual + y
 
 
-class _Fused(nn.Module):
-    """ONNX Runtime's operators, which want the rows of gate and up in alternation."""
+class _Kernel(nn.Module):
+    """Both widths are padded to whole blocks, which the operator's function needs."""
 
     def __init__(self, weights: ExpertWeights, lowering: Lowering) -> None:
         super().__init__()
-        count, width, inner = weights.sizes
-        gates = concatenate(*(expert.gate for expert in weights.experts))
-        ups = concatenate(*(expert.up for expert in weights.experts))
-        gate_up = derive(lambda *both: torch.stack(both, 1).flatten(0, 1), gates, ups)
-        down = concatenate(*(expert.down for expert in weights.experts))
-        self.attributes: dict[str, Any] = {
-            "k": weights.per_token,
-            "normalize_routing_weights": 1,
-            "activation_type": "swiglu",
-            "swiglu_fusion": 1,
-            "activation_alpha": 1.0,
-            "activation_beta": 0.0,
-        }
-        form, stored = lowering.matrices, [gate_up, down]
-        if isinstance(form, Rotated):  # the operator takes only blocks
-            form = Blocks(8, 128)
-        self.quantised = False
-        # Blocks cannot be padded here, so they must divide both widths.
-        if isinstance(form, Blocks) and math.gcd(width, inner) % _SMALLEST_BLOCK == 0:
-            size, self.quantised = math.gcd(form.size, width, inner), True
-            self.attributes |= {"expert_weight_bits": form.bits, "block_size": size}
-            stored = [part for w in stored for part in quantize.by_block(w, form.bits, size)]
-        self.stored = nn.ModuleList(
-            Constant(derive(lambda w: w.reshape(count, len(w) // count, -1), w)) for w in stored
-        )
+        form, (count, *widths) = lowering.matrices, weights.sizes
+        assert isinstance(form, Panels)
+        outer, inner = (padded(width, form.block) for width in widths)
+
+        def stack(matrices: Sequence[Weight], rows: int, columns: int) -> PanelStack:
+            def pad(w: Tensor) -> Tensor:
+                return F.pad(w, (0, columns - w.shape[1], 0, rows - w.shape[0]))
+
+            return PanelStack(concatenate(*(derive(pad, w) for w in matrices)), count, form)
+
+        self.gate_up = stack([w for e in weights.experts for w in (e.gate, e.up)], inner, outer)
+        self.down = stack([expert.down for expert in weights.experts], outer, inner)
+        self.name, self.per_token = f"Experts{form.type_name}", weights.per_token
+        self.sizes = {"outer": outer, "inner": inner, "block": form.block}
 
     def forward(self, x: Tensor, router_logits: Tensor) -> Tensor:
-        values: list[Any] = [constant.value for constant in self.stored]
-        half = len(values) // 2  # between the two matrices goes the first one's bias
-        return torch.onnx.ops.symbolic(
-            f"com.microsoft::{'QMoE' if self.quantised else 'MoE'}",
-            [x, router_logits.flatten(0, 1), *values[:half], None, *values[half:]],
-            self.attributes,
-            dtype=x.dtype,
-            shape=x.shape,
-            version=1,
-        )
+        stacks = self.gate_up, self.down
+        stored = [stack.weights.value for stack in stacks] + [s.scale_values for s in stacks]
+        attributes = self.sizes | {"per_token": self.per_token}
+        return call_kernel(self.name, [x, router_logits, *stored], attributes, x.shape)[0]
 
 
 class _Gathered(nn.Module):

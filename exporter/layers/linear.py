@@ -1,12 +1,15 @@
 """Matrices and lookup tables, stored in the precision that was asked for."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from talkport.exporter import quantize
-from talkport.exporter.layers.ops import cast
-from talkport.exporter.layers.rotated import RotatedMatrix
-from talkport.exporter.lowering import FLOAT32, Blocks, Matrix, Rotated
+from talkport.exporter.kernels.panels import PanelMatrix
+from talkport.exporter.layers.norm import RMSNorm
+from talkport.exporter.layers.ops import cast, swiglu
+from talkport.exporter.lowering import FLOAT32, Lowering, Matrix, Panels
 from talkport.exporter.weights import Constant, Weight, derive, narrowed
 
 
@@ -15,19 +18,42 @@ class Linear(nn.Module):
 
     def __init__(self, weight: Weight, bias: Weight | None = None, form: Matrix = FLOAT32) -> None:
         super().__init__()
-        self.dtype = form.dtype
+        self.dtype, self._weights = form.dtype, (weight, bias)
         self.matrix: nn.Module
-        if isinstance(form, Blocks):
-            self.matrix = _BlockMatrix(weight, form)
-        elif isinstance(form, Rotated):
-            self.matrix = RotatedMatrix(weight)
+        if isinstance(form, Panels):
+            self.matrix = PanelMatrix([weight], form)
         else:
             self.matrix = (_Int8Matrix if form.int8 else _FloatMatrix)(weight, form.dtype)
         self.bias = None if bias is None else Constant(bias)
 
+    def stored_as(self, form: Matrix) -> "Linear":
+        return Linear(*self._weights, form)
+
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.matrix, PanelMatrix):
+            return self.fused(x)
         y = cast(self.matrix(cast(x, self.dtype)), torch.float32)
         return y if self.bias is None else y + self.bias.value
+
+    def fused(
+        self,
+        x: Tensor,
+        *,
+        norm: RMSNorm | None = None,
+        gated: bool = False,
+        residual: Tensor | None = None,
+    ) -> Tensor:
+        """After a `norm` or, if `gated`, a SwiGLU, and plus a `residual`: one kernel on a CPU."""
+        y: Tensor
+        if not isinstance(self.matrix, PanelMatrix):
+            y = self(norm(x) if norm else swiglu(x) if gated else x)
+            return y if residual is None else residual + y
+        bias = self.bias.value if self.bias else None
+        if norm:
+            y = self.matrix(x, "Norm", norm.scale.value, bias, residual, epsilon=norm.eps)
+        else:
+            y = self.matrix(x, "SwiGLU" * gated, None, bias, residual)
+        return y
 
 
 class _FloatMatrix(nn.Module):
@@ -54,49 +80,26 @@ class _Int8Matrix(nn.Module):
         )
 
 
-class _BlockMatrix(nn.Module):
-    def __init__(self, weight: Weight, blocks: Blocks) -> None:
+class PickedLinear(nn.Module):
+    """Multiplies `x` [batch, inputs] by the matrix that an int64 [1] names when the graph runs."""
+
+    def __init__(self, weights: Sequence[Weight], lowering: Lowering) -> None:
         super().__init__()
-        self.blocks = blocks
-        self.outputs, self.inputs = weight.shape
-        packed, scales = quantize.by_block(weight, blocks.bits, blocks.size)
-        self.packed, self.scales = Constant(packed), Constant(scales)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.onnx.ops.symbolic(
-            "com.microsoft::MatMulNBits",
-            [x, self.packed.value, self.scales.value],
-            {
-                "K": self.inputs,
-                "N": self.outputs,
-                "bits": self.blocks.bits,
-                "block_size": self.blocks.size,
-                # int8 arithmetic with an activation scale for each block of each token, so one
-                # huge activation costs only its own block's precision.
-                "accuracy_level": 4,
-            },
-            dtype=x.dtype,
-            shape=(*x.shape[:-1], self.outputs),
-            version=1,
-        )
-
-
-class OneOf(nn.ModuleList):
-    """The layer that an int64 [1] names when the graph runs, on `x` [batch, inputs].
-
-    The others get no rows, which costs ONNX Runtime nothing. Looking a matrix up instead would
-    copy it and pack it at every use.
-    """
+        self.outputs = weights[0].shape[0]
+        self.matrices: nn.Module
+        if isinstance(lowering.heads, Panels):
+            self.matrices = PanelMatrix(weights, lowering.heads)
+        else:
+            flat = derive(lambda *matrices: torch.stack(matrices).flatten(1), *weights)
+            self.matrices = Table(flat, lowering.tables)
 
     def forward(self, x: Tensor, index: Tensor) -> Tensor:
-        count, batch = len(self), x.shape[0]
-        rows = (torch.arange(count) == index).long() * torch.full((1,), batch)
-        # Any size that varies is written to the graph as unknown.
-        parts = torch.onnx.ops.symbolic_multi_out(
-            "Split", [x, rows], {"axis": 0}, dtypes=[x.dtype] * count, shapes=[x.shape] * count
-        )
-        ys = [layer(part) for layer, part in zip(self, parts, strict=True)]
-        return torch.onnx.ops.symbolic("Concat", ys, {"axis": 0}, dtype=x.dtype, shape=ys[0].shape)
+        y: Tensor
+        if isinstance(self.matrices, PanelMatrix):
+            y = self.matrices(x, "Pick", index)
+        else:
+            y = x @ self.matrices(index).reshape(self.outputs, -1).t()
+        return y
 
 
 class Table(nn.Module):

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from talkport.exporter.layers.linear import Linear
-from talkport.exporter.layers.ops import split_evenly
+from talkport.exporter.layers.norm import RMSNorm
 from talkport.exporter.lowering import Lowering
 from talkport.exporter.weights import Weight, concatenate
 
@@ -24,11 +23,7 @@ class MLP(nn.Module):
         self.gate_up = Linear(concatenate(weights.gate, weights.up), form=lowering.matrices)
         self.down = Linear(weights.down, form=lowering.down)
 
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.down(swiglu(self.gate_up(x)))
-        return y
-
-
-def swiglu(gate_up: Tensor) -> Tensor:
-    gate, up = split_evenly(gate_up, 2)
-    return F.silu(gate) * up
+    def forward(self, x: Tensor, norm: RMSNorm | None = None) -> Tensor:
+        """With a `norm`, this is the whole residual branch: `x + mlp(norm(x))`."""
+        gate_up = self.gate_up.fused(x, norm=norm)
+        return self.down.fused(gate_up, gated=True, residual=x if norm else None)

@@ -1,8 +1,9 @@
 """ONNX operators that torch has no good spelling for, with what they mean outside an export."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -32,17 +33,20 @@ def reshape_end(x: Tensor, kept: int, *sizes: int) -> Tensor:
     return torch.onnx.ops.symbolic("Reshape", [x, wanted], dtype=x.dtype, shape=shape)
 
 
-def top_values(x: Tensor, count: Tensor, width: int) -> Tensor:
-    """[batch, width]: each row's `count` int64 [1] largest values in order, and then zeros."""
-    if not torch.onnx.is_in_onnx_export():
-        return x.topk(width).values * (torch.arange(width) < count)
-    batch = x.shape[0]
-    unknown = batch, batch  # any size that varies is written to the graph as unknown
-    values, _ = torch.onnx.ops.symbolic_multi_out(
-        "TopK", [x, count], dtypes=[x.dtype, torch.int64], shapes=[unknown, unknown]
-    )
-    padding = torch.cat([torch.tensor([0, 0, 0]), torch.tensor([width]) - count])
-    return torch.onnx.ops.symbolic("Pad", [values, padding], dtype=x.dtype, shape=(batch, width))
+def swiglu(gate_up: Tensor) -> Tensor:
+    gate, up = split_evenly(gate_up, 2)
+    return F.silu(gate) * up
+
+
+def update_where(x: Tensor, chosen: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """`x` [batch, length, width], with `function` of just the tokens that are `chosen`.
+
+    How many those are depends on the data, which a GPU's graph could not replay.
+    """
+    symbolic, some = torch.onnx.ops.symbolic, x.shape[0]  # any size that varies stands for unknown
+    places = symbolic("NonZero", [chosen], dtype=torch.int64, shape=(2, some)).t()
+    tokens = symbolic("GatherND", [x, places], dtype=x.dtype, shape=(some, x.shape[2]))
+    return symbolic("ScatterND", [x, places, function(tokens)], dtype=x.dtype, shape=x.shape)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, heads: int) -> Tensor:

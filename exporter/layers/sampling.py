@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from talkport.engines.manifest import Status
-from talkport.exporter.layers.ops import split_evenly, top_values
+from talkport.exporter.kernels.nodes import call_kernel
+from talkport.exporter.layers.ops import split_evenly
 from talkport.exporter.options import MAX_TOP_K
 
 
@@ -15,43 +16,35 @@ class Sampler:
     Top-p keeps the code that crosses it, and codes that tie with the last one kept stay too.
     """
 
+    _operator = "Sample"
+
     def __init__(
-        self,
-        filters: Tensor,
-        vocabulary: int,
-        max_top_k: int = MAX_TOP_K,
-        *,
-        short_sort: bool = False,
+        self, filters: Tensor, vocabulary: int, max_top_k: int = MAX_TOP_K, *, kernels: bool = False
     ) -> None:
-        """A `short_sort` stops at the batch's largest top-k, a size that a GPU must know ahead."""
+        self._filters, self._kernels = filters, kernels
         self._temperature, top_k, self._top_p = split_evenly(filters, 3)
         self._sorted = min(vocabulary, max_top_k)
         self._complete = self._sorted == vocabulary
         self._no_top_k = top_k == 0
         self._in_top_k = (torch.arange(self._sorted, dtype=torch.float32) < top_k) | self._no_top_k
-        self._needed: Tensor | None = None
-        if short_sort:
-            self._needed = self._in_top_k.sum(1, keepdim=True, dtype=torch.int32).amax(0).long()
 
     def draw(self, logits: Tensor, uniform: Tensor) -> Tensor:
         """int32 [batch, 1]. `uniform` is in [0, 1)."""
+        if self._kernels:
+            inputs, cap = [logits, self._filters, uniform], {"max_top_k": self._sorted}
+            return call_kernel(self._operator, inputs, cap, uniform.shape, dtype=torch.int32)[0]
         return pick(self._kept(logits - logits.amax(1, keepdim=True)), uniform)
 
     def _kept(self, centred: Tensor) -> Tensor:
         """Each code's weight, or 0. The best one's is 1."""
         weights = (centred / self._temperature).exp()
-        top = self._top(weights) * self._in_top_k
+        top = weights.topk(self._sorted).values * self._in_top_k
         cumulative = top.cumsum(1)
         total = cumulative[:, -1:]
         if not self._complete:
             total = torch.where(self._no_top_k, weights.sum(1, keepdim=True), total)
         kept = self._in_top_k & (cumulative - top < self._top_p * total)
         return torch.where(weights >= self._lightest(top, kept), weights, 0.0)
-
-    def _top(self, weights: Tensor) -> Tensor:
-        if self._needed is None:
-            return weights.topk(self._sorted).values
-        return top_values(weights, self._needed, self._sorted)
 
     def _lightest(self, top: Tensor, kept: Tensor) -> Tensor:
         lightest = torch.where(kept, top, 1.0).amin(1, keepdim=True)
@@ -67,9 +60,11 @@ class LateTemperatureSampler(Sampler):
     Top-p is a share of all the codes, and drops the one that crosses it unless that is the best.
     """
 
+    _operator = "LateTemperatureSample"
+
     def _kept(self, centred: Tensor) -> Tensor:
         plain = centred.exp()
-        top = self._top(plain)
+        top = plain.topk(self._sorted).values
         within = top.cumsum(1) <= self._top_p * plain.sum(1, keepdim=True)
         lightest = self._lightest(top, self._in_top_k & (within | (self._top_p >= 1)))
         return torch.where(plain >= lightest, (centred / self._temperature).exp(), 0.0)

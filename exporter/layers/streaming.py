@@ -49,18 +49,25 @@ class Tails:
         With `channels_last`, `x` and the result are [batch, time, channels]. Tails are always kept
         the first way, since voice files carry them from one target to another.
         """
-        if owner.delay or self._end is not None:
-            inside = self._inside(owner.rate, owner.delay)
+        if (inside := self.inside(owner)) is not None:
             x = x * (inside[:, :, None] if channels_last else inside[:, None, None])
         tail, axis = (
             (to_sequence(self.tails[owner]), 1) if channels_last else (self.tails[owner], 3)
         )
         joined = torch.cat([tail, x], axis)
-        tail = take_steps(joined, axis, self._count * owner.rate, owner.tail)
+        tail = take_steps(joined, axis, self.steps(owner), owner.tail)
         self.tails[owner] = to_signal(tail) if channels_last else tail
         return joined
 
-    def _inside(self, rate: int, delay: int) -> Tensor:
+    def steps(self, owner: Carrier) -> Tensor:
+        """int32 [batch]: how many of each row's steps are valid."""
+        return self._count * owner.rate
+
+    def inside(self, owner: Carrier) -> Tensor | None:
+        """[batch, time]: 1 at the steps within the utterance, or None if that is all of them."""
+        rate, delay = owner.rate, owner.delay
+        if not delay and self._end is None:
+            return None
         within_frame = torch.arange(-delay, rate - delay, dtype=torch.int32)
         steps = (self._frames[:, :, None] * rate + within_frame).flatten(1)
         inside = steps >= 0

@@ -19,7 +19,7 @@ from talkport.exporter.layers.convolution import Chain
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
 from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
-from talkport.exporter.lowering import EXACT
+from talkport.exporter.lowering import EXACT, Lowering
 from talkport.exporter.stages.stage import (
     CodeTables,
     LayerMemory,
@@ -57,7 +57,7 @@ class CodecParts:
 
 
 class Codec(Stage):
-    def __init__(self, parts: CodecParts, max_frames: int, *, as_matrices: bool = False) -> None:
+    def __init__(self, parts: CodecParts, max_frames: int, lowering: Lowering = EXACT) -> None:
         super().__init__()
         self.frame_samples, self.delay, self.tanh = parts.clock.rate, parts.clock.delay, parts.tanh
         self.lookahead = parts.lookahead_frames
@@ -65,7 +65,7 @@ class Codec(Stage):
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
         chains = parts.front, parts.back
-        self.front, self.back = map(channels_last, chains) if as_matrices else chains
+        self.front, self.back = map(channels_last, chains) if lowering.kernels else chains
         self.decoder: Decoder | None = None
         state = [
             floats(name, carrier.channels, 1, carrier.tail, role=Role.STATE)
@@ -73,7 +73,7 @@ class Codec(Stage):
         ]
         if parts.transformer:
             weights, window = parts.transformer.decoder, parts.transformer.window
-            self.decoder = Decoder(weights, EXACT, positions + window)
+            self.decoder = Decoder(weights, lowering, positions + window)
             row = window - 1, weights.heads.key_value * weights.heads.size
             self.windows = LayerMemory("codec", len(weights.layers), row, Role.STATE, torch.float32)
             state += self.windows.specs

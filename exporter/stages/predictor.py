@@ -16,12 +16,12 @@ from talkport.engines.manifest import PredictorForm, Role
 from talkport.exporter import control_flow
 from talkport.exporter.layers.attention import Memory
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
-from talkport.exporter.layers.linear import Linear, OneOf, Table
+from talkport.exporter.layers.linear import Linear, PickedLinear
 from talkport.exporter.layers.ops import split_evenly
 from talkport.exporter.layers.sampling import Sampler, status, unless_forced
 from talkport.exporter.lowering import Lowering
 from talkport.exporter.stages.stage import CodeTables, Stage, Tensors, floats, ints, updated
-from talkport.exporter.weights import Weight, derive
+from talkport.exporter.weights import Weight
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,10 @@ class _Predictor(Stage):
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__()
         self.draws, self._sampler_type = len(weights.heads), weights.sampler
-        self.short_sort = lowering.fused
+        self.kernels = lowering.kernels
         self.vocabulary, talker_width = weights.heads[0].shape
+        self._heads = list(dict.fromkeys(weights.heads))
+        self._head_of = [self._heads.index(head) for head in weights.heads]
         self.projection: nn.Module = nn.Identity()
         if weights.projection is not None:
             self.projection = Linear(*weights.projection, form=lowering.heads)
@@ -59,7 +61,7 @@ class _Predictor(Stage):
 
     def _sampler(self, given: Tensors) -> Sampler:
         filters = given["predictor_filters"]
-        return self._sampler_type(filters, self.vocabulary, short_sort=self.short_sort)
+        return self._sampler_type(filters, self.vocabulary, kernels=self.kernels)
 
     def _read_frames(self, hidden: Tensor, frames: Tensor) -> Tensor:
         """The states [batch, codebooks, width] over whole frames. State i draws code i."""
@@ -73,9 +75,7 @@ class FramePredictor(_Predictor):
 
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__(weights, lowering)
-        distinct = {head: Linear(head, form=lowering.heads) for head in weights.heads}
-        self.heads = OneOf(distinct.values())
-        self._head_of = [list(distinct).index(head) for head in weights.heads]
+        self.heads = nn.ModuleList(Linear(head, form=lowering.heads) for head in self._heads)
         self.outputs += (self.logits_spec,)
 
     def forward(self, given: Tensors) -> Tensors:
@@ -106,11 +106,17 @@ class FramePredictor(_Predictor):
         return torch.stack(logits, 1)
 
 
-class LoopedPredictor(FramePredictor):
-    """`FramePredictor` with its passes as a loop, for ONNX Runtime on a CPU.
+class LoopedPredictor(_Predictor):
+    """`FramePredictor` with its passes as a loop, for a CPU.
 
-    That packs a matrix again for each node that uses it, so unrolled passes are slow to load.
+    That is quicker to export and to load. Without the kernels, ONNX Runtime would also pack each
+    matrix again for every unrolled pass.
     """
+
+    def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
+        super().__init__(weights, lowering)
+        self.heads = PickedLinear(self._heads, lowering)
+        self.outputs += (self.logits_spec,)
 
     def forward(self, given: Tensors) -> Tensors:
         sampler, attender = self._sampler(given), self.decoder.attender
@@ -155,8 +161,7 @@ class StepPredictor(_Predictor):
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__(weights, lowering)
         self.repeats = self.draws
-        flat_heads = derive(lambda *heads: torch.stack(heads).flatten(1), *weights.heads)
-        self.heads = Table(flat_heads, lowering.tables)
+        self.heads = PickedLinear(weights.heads, lowering)
         self.inputs += (self.logits_spec,)
         self.outputs += updated(self.logits_spec)
 
@@ -164,8 +169,7 @@ class StepPredictor(_Predictor):
         frame = given["frame"]
         step = (frame[:1] >= 0).sum(1)  # [1]: every row is at the same step
         state = self._read_frames(given["hidden"], frame).index_select(1, step).squeeze(1)
-        # The heads are float here, so a NaN in `state` reaches the logits.
-        logits = state @ self.heads(step - 1).reshape(self.vocabulary, -1).t()
+        logits = self.heads(state, step - 1)  # a NaN in `state` reaches these
         uniform, forced = (given[name].index_select(1, step) for name in ("uniform", "forced"))
         sampler = self._sampler(given)
         code = unless_forced(sampler.draw(logits, uniform), forced)
@@ -181,4 +185,4 @@ class StepPredictor(_Predictor):
 def build_predictor(form: PredictorForm, weights: PredictorWeights, lowering: Lowering) -> Stage:
     if form == "step":
         return StepPredictor(weights, lowering)
-    return (LoopedPredictor if lowering.fused else FramePredictor)(weights, lowering)
+    return (LoopedPredictor if lowering.kernels else FramePredictor)(weights, lowering)

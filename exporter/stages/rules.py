@@ -53,9 +53,9 @@ class PenaltyRules(Rules):
             updated(history),
         )
 
-    def forward(self, logits: Tensor, given: Tensors) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
         scores = self.scores(logits, given["history"], given["penalty"])
-        sampler = Sampler(given["talker_filters"], logits.shape[1])
+        sampler = Sampler(given["talker_filters"], logits.shape[1], kernels=kernels)
         code = unless_forced(sampler.draw(scores, given["uniform"][:, :1]), given["forced"][:, :1])
         history = given["history"] + (self.ids.value == code).int() * given["active"][:, None]
         return Drawn(code, code[:, 0] == self.stop, {"next_history": history})
@@ -78,16 +78,17 @@ class RedrawRules(Rules):
         self.temperature, self.top_p = temperature, top_p
         self.inputs = _repetition_inputs(window, codebooks)
 
-    def forward(self, logits: Tensor, given: Tensors) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
         vocabulary, step = logits.shape[1], given["step"][:, None]
         too_early = (torch.arange(vocabulary) == vocabulary - 1) & (step == 0)
         logits = torch.where(too_early, -torch.inf, logits)
         filters, redraw = given["talker_filters"], given["redraw"][:, :1]
-        first = LateTemperatureSampler(filters, vocabulary).draw(logits, given["uniform"][:, :1])
+        sampler = LateTemperatureSampler(filters, vocabulary, kernels=kernels)
+        first = sampler.draw(logits, given["uniform"][:, :1])
         _, top_k, _ = split_evenly(filters, 3)
         ones = torch.ones_like(top_k)
         others = torch.cat([ones * self.temperature, top_k, ones * self.top_p], 1)
-        second = LateTemperatureSampler(others, vocabulary).draw(logits, redraw)
+        second = LateTemperatureSampler(others, vocabulary, kernels=kernels).draw(logits, redraw)
         recent = given["recent"][:, :, 0]
         repeated = _any((recent == first) & (_ages(recent) < step), 1) & (redraw >= 0)
         code = unless_forced(torch.where(repeated, second, first), given["forced"][:, :1])
@@ -110,9 +111,9 @@ class DelayRules(Rules):
     def code_delays(self, codebooks: int) -> tuple[int, ...]:
         return tuple(range(codebooks))
 
-    def forward(self, logits: Tensor, given: Tensors) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
         recent, step = given["recent"], given["step"][:, None]
-        codes = self._draw(torch.unflatten(logits, 1, (self.draws, -1)), given)
+        codes = self._draw(torch.unflatten(logits, 1, (self.draws, -1)), given, kernels)
         ages, codebooks = _ages(recent), torch.arange(self.draws, dtype=torch.int32)
         ended = (recent == self.end) & (ages <= step)[:, :, None]  # not in a reference clip
         steps_since_end = (ended.int() * ages[:, None]).amax((1, 2))[:, None]
@@ -122,9 +123,9 @@ class DelayRules(Rules):
         stopped = ended[:, 1 - self.draws, 0] | ~_any(codes != self.end, 1)[:, 0]
         return Drawn(codes, stopped)
 
-    def _draw(self, logits: Tensor, given: Tensors) -> Tensor:
+    def _draw(self, logits: Tensor, given: Tensors, kernels: bool) -> Tensor:
         filters = given["talker_filters"][:, None].expand(-1, self.draws, -1).flatten(0, 1)
-        sampler = Sampler(filters, logits.shape[2])
+        sampler = Sampler(filters, logits.shape[2], kernels=kernels)
         first = sampler.draw(logits.flatten(0, 1), given["uniform"].reshape(-1, 1))
         first, redraw = first.reshape(-1, self.draws), given["redraw"]
         second = torch.squeeze(pick(logits.softmax(2), redraw[:, :, None]), 2)

@@ -1,8 +1,8 @@
 """The talker: reads prompt tokens or the last step's codes, and draws the first of the next.
 
-Prefill (one row, many tokens) and the step (many rows, one token) are one graph, because two
-sessions would each keep their own packed copy of the weights. A row that is not `active` keeps
-its sampling history, and writes its cache only from `position` on.
+Prefill (one row, many tokens) and the step (many rows, one token) are one graph, so that a GPU
+holds its weights once. A row that is not `active` keeps its sampling history, and writes its cache
+only from `position` on.
 """
 
 from collections.abc import Sequence
@@ -46,8 +46,7 @@ class Talker(Stage):
         self.tables = CodeTables(weights.tables, lowering.tables)
         self.decoder = Decoder(weights.decoder, lowering, context)
         self.head = Linear(weights.head, form=lowering.heads)
-        # TensorRT would keep a second copy of the weights that only the last token goes through.
-        self._last_only = lowering.fused
+        self._kernels = lowering.kernels
 
         heads, layers = weights.decoder.heads, len(weights.decoder.layers)
         row = heads.key_value, context, heads.size
@@ -75,9 +74,10 @@ class Talker(Stage):
     def forward(self, given: Tensors) -> Tensors:
         embeds, caches = given["embeds"], self.caches.unpack(given)
         attention = self.decoder.attender.in_place(embeds, caches, given["position"])
-        hidden = self._read(embeds, given["codes"], attention, last_only=self._last_only)[:, -1]
+        # TensorRT would keep a second copy of the weights that only the last token goes through.
+        hidden = self._read(embeds, given["codes"], attention, last_only=self._kernels)[:, -1]
         logits = self.head(hidden)
-        drawn: Drawn = self.rules(logits, given)
+        drawn: Drawn = self.rules(logits, given, kernels=self._kernels)
         return {
             "frame": F.pad(drawn.codes, (0, self.codebooks - self.rules.draws), value=-1),
             "talker_status": status(drawn.stopped, hidden, logits),

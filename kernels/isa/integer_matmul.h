@@ -1,0 +1,142 @@
+// 8-bit or 4-bit weights times 16-bit activations.
+//
+// A block's sum is exact, and the blocks are then added in order. So the result is the same to the
+// bit for a row alone and in any batch.
+
+// A lane of weights holds a group of inputs, and masking it leaves one from each half of the lane.
+// The activations are put in the same pairs.
+template <int kBits, int kBlock>
+void round_in_pairs(const float* x, Index blocks, const RoundedRows& rows, Index row) {
+  constexpr int kPairs = 16 / kBits;
+  for (Index b = 0; b < blocks; ++b) {
+    const Index place = b * rows.count + row;
+    int32_t levels[kBlock];
+    rows.blocks[place] = round_block<kBits, kBlock>(x + b * kBlock, levels);
+    int16_t* to = rows.levels + place * kBlock;
+    for (int group = 0; group < kBlock; group += 2 * kPairs) {
+      TALKPORT_UNROLL
+      for (int i = 0; i < 2 * kPairs; ++i) to[group + i] = levels[group + i / 2 + i % 2 * kPairs];
+    }
+  }
+}
+
+void round_row(const float* x, const QuantizedMatrix& matrix, const RoundedRows& rows, Index row) {
+  switch (matrix.format) {
+    case Format::kInt8By128:
+      return round_in_pairs<8, 128>(x, matrix.blocks, rows, row);
+    case Format::kInt8By32:
+      return round_in_pairs<8, 32>(x, matrix.blocks, rows, row);
+    case Format::kInt4By32:
+      return round_in_pairs<4, 32>(x, matrix.blocks, rows, row);
+  }
+}
+
+template <int kBits, int kBlock, int kRows, int kPanels>
+void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index row, Index panel,
+                   Ahead ahead, const Output& output) {
+  constexpr uint32_t kPairMask = ((1 << kBits) - 1) * 0x10001;
+  constexpr int kPairs = 16 / kBits, kVectors = kPanels * kPanelVectors;
+  const Index panel_bytes = matrix.panel_bytes, blocks = matrix.blocks;
+  const uint8_t* const first_line = matrix.levels + panel * panel_bytes;
+  const uint8_t* line = first_line;
+  Floats totals[kRows][kVectors]{};
+  for (Index b = 0; b < blocks; ++b) {
+    const RoundedRows::Block* row_blocks = rows.blocks + b * rows.count + row;
+    const int16_t* x = rows.levels + (b * rows.count + row) * kBlock;
+    const float* scales = matrix.scales + (panel * blocks + b) * kPanel;
+    prefetch<2>(scales, 2 * kPanels * blocks * kPanel * sizeof(float));
+    if (kPanels > 1) prefetch<2>(scales, (2 * kPanels + 1) * blocks * kPanel * sizeof(float));
+    Sums sums[kRows][kVectors];
+    TALKPORT_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = start_sums(row_blocks[i / kVectors].offset);
+    }
+    for (int group = 0; group < kBlock; group += 2 * kPairs, line += kLine) {
+      TALKPORT_UNROLL
+      for (int p = 0; p < kPanels; ++p, ahead.offset += ahead.step) {
+        prefetch<2>(first_line, ahead.offset);
+      }
+      TALKPORT_UNROLL
+      for (int pair = 0; pair < kPairs; ++pair) {
+        Ints weights[kVectors];
+        TALKPORT_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          const Bits packed = load<Bits>(line + v / kPanelVectors * panel_bytes +
+                                         v % kPanelVectors * sizeof(Bits));
+          weights[v] = Ints((packed >> (kBits * pair)) & kPairMask);
+        }
+        TALKPORT_UNROLL
+        for (int r = 0; r < kRows; ++r) {
+          const Ints two = Ints{} + load<int32_t>(x + r * kBlock + group + 2 * pair);
+          TALKPORT_UNROLL
+          for (int v = 0; v < kVectors; ++v) sums[r][v] = dot(sums[r][v], weights[v], two);
+        }
+      }
+    }
+    TALKPORT_UNROLL
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      const float* own = scales + v / kPanelVectors * blocks * kPanel + v % kPanelVectors * kLanes;
+      totals[r][v] = add_block(totals[r][v], finish(sums[r][v]), load(own), row_blocks[r].scale);
+    }
+  }
+  for (int r = 0; r < kRows; ++r) {
+    for (int v = 0; v < kVectors; ++v) {
+      store(output, row + r, panel * kPanel + v * kLanes, totals[r][v]);
+    }
+  }
+}
+
+// `multiply_tile` for a number of rows that is known only now.
+template <int kBits, int kBlock, int kPanels, int kRows = kIntegerTile.rows>
+void multiply_rows(Index count, const QuantizedMatrix& matrix, const RoundedRows& rows, Index row,
+                   Index panel, Ahead ahead, const Output& output) {
+  if constexpr (kRows > 1) {
+    if (count < kRows) {
+      return multiply_rows<kBits, kBlock, kPanels, kRows - 1>(count, matrix, rows, row, panel,
+                                                              ahead, output);
+    }
+  }
+  multiply_tile<kBits, kBlock, kRows, kPanels>(matrix, rows, row, panel, ahead, output);
+}
+
+// Bound by arithmetic. The panels stay in the cache for all the rows, and each tile of rows fetches
+// its share of the next panels.
+template <int kBits, int kBlock, int kPanels>
+void multiply_batch(const QuantizedMatrix& matrix, const RoundedRows& rows, Index panel,
+                    const Output& output) {
+  const Index tiles = (rows.count + kIntegerTile.rows - 1) / kIntegerTile.rows;
+  for (Index tile = 0; tile < tiles; ++tile) {
+    const Index row = rows.count * tile / tiles, end = rows.count * (tile + 1) / tiles;
+    const Ahead ahead = share_of_next(kPanels * matrix.panel_bytes, tile, tiles);
+    multiply_rows<kBits, kBlock, kPanels>(end - row, matrix, rows, row, panel, ahead, output);
+  }
+}
+
+template <int kBits, int kBlock>
+void multiply_panels(const QuantizedMatrix& matrix, const RoundedRows& rows, Span panels,
+                     const Output& output) {
+  Index panel = panels.first;
+  if (rows.count == 1) {
+    // Bound by memory. The processor's own prefetching stops at the end of each page.
+    for (; panel < panels.end; ++panel) {
+      multiply_tile<kBits, kBlock, 1, 1>(matrix, rows, 0, panel, {4096, kLine}, output);
+    }
+  }
+  for (; panel + kIntegerTile.panels <= panels.end; panel += kIntegerTile.panels) {
+    multiply_batch<kBits, kBlock, kIntegerTile.panels>(matrix, rows, panel, output);
+  }
+  for (; panel < panels.end; ++panel) multiply_batch<kBits, kBlock, 1>(matrix, rows, panel, output);
+}
+
+void multiply(const QuantizedMatrix& matrix, const RoundedRows& rows, Span panels,
+              const Output& output) {
+  switch (matrix.format) {
+    case Format::kInt8By128:
+      return multiply_panels<8, 128>(matrix, rows, panels, output);
+    case Format::kInt8By32:
+      return multiply_panels<8, 32>(matrix, rows, panels, output);
+    case Format::kInt4By32:
+      return multiply_panels<4, 32>(matrix, rows, panels, output);
+  }
+}

@@ -1,0 +1,219 @@
+// Presents the operators to ONNX Runtime.
+#include "library.h"
+
+#include <atomic>
+#include <deque>
+#include <exception>
+
+#include "onnxruntime_abi.h"
+#include "operator.h"
+
+namespace tp::kernels {
+namespace {
+
+using abi::CustomOp;
+using abi::Shaped;
+
+struct Api {
+  template <class Function>
+  using Pointer = Function*;
+  void* const* table;
+#define TALKPORT_DECLARE(name, place, ...) \
+  Pointer<__VA_ARGS__> name = reinterpret_cast<Pointer<__VA_ARGS__>>(table[place]);
+  TALKPORT_ORT_FUNCTIONS(TALKPORT_DECLARE)
+#undef TALKPORT_DECLARE
+
+  explicit Api(const OrtApi* api) : table(reinterpret_cast<void* const*>(api)) {}
+
+  void check(OrtStatus* status) const {
+    if (!status) return;
+    const std::shared_ptr<OrtStatus> owned(status, ReleaseStatus);
+    throw std::runtime_error(GetErrorMessage(status));
+  }
+
+  template <class Action>
+  OrtStatus* as_status(const Action& action) const {
+    try {
+      action();
+      return nullptr;
+    } catch (const std::exception& error) {
+      return CreateStatus(abi::kFailed, error.what());
+    }
+  }
+
+  Tensor view(const OrtValue* value) const {
+    Shaped* described = nullptr;
+    check(GetTensorTypeAndShape(value, &described));
+    const std::unique_ptr<Shaped, void (*)(Shaped*)> owned(described,
+                                                           ReleaseTensorTypeAndShapeInfo);
+    int type = 0;
+    size_t rank = 0;
+    Index sizes[Shape::kMostAxes];
+    void* data = nullptr;
+    check(GetTensorElementType(described, &type));
+    check(GetDimensionsCount(described, &rank));
+    check(GetDimensions(described, sizes, Shape::kMostAxes));
+    check(GetTensorMutableData(const_cast<OrtValue*>(value), &data));
+    return {static_cast<Type>(type), Shape(sizes, rank), data};
+  }
+};
+
+class NodeAttributes : public Attributes {
+ public:
+  NodeAttributes(const Api& api, const OrtKernelInfo* info) : api_(api), info_(info) {}
+
+  Index integer(const char* name) const override {
+    Index value = 0;
+    api_.check(api_.KernelInfoGetAttribute_int64(info_, name, &value));
+    return value;
+  }
+
+  float real(const char* name) const override {
+    float value = 0;
+    api_.check(api_.KernelInfoGetAttribute_float(info_, name, &value));
+    return value;
+  }
+
+ private:
+  const Api& api_;
+  const OrtKernelInfo* info_;
+};
+
+struct Node {
+  Api api;
+  Kernel kernel;
+};
+
+class NodeCall : public Call {
+ public:
+  NodeCall(const Api& api, OrtKernelContext* context) : api_(api), context_(context) {
+    api_.check(api_.KernelContext_GetInputCount(context_, &inputs_));
+  }
+
+  Tensor input(size_t index) const override {
+    const OrtValue* value = nullptr;
+    if (index < inputs_) api_.check(api_.KernelContext_GetInput(context_, index, &value));
+    return value ? api_.view(value) : Tensor{};
+  }
+
+ private:
+  void* allocate(size_t index, const Shape& shape) override {
+    OrtValue* value = nullptr;
+    void* data = nullptr;
+    api_.check(api_.KernelContext_GetOutput(context_, index, shape.data(), shape.rank(), &value));
+    require(value, "an output is missing");
+    api_.check(api_.GetTensorMutableData(value, &data));
+    return data;
+  }
+
+  void share(Index count, const std::function<void(Index)>& task) override {
+    struct Shared {
+      const std::function<void(Index)>& task;
+      std::atomic<bool> failed{false};
+      std::exception_ptr error{};
+    } shared{task};
+    // An exception that left one of the pool's threads would end the process.
+    const auto run = [](void* context, size_t index) {
+      Shared& state = *static_cast<Shared*>(context);
+      try {
+        state.task(index);
+      } catch (...) {
+        if (!state.failed.exchange(true)) state.error = std::current_exception();
+      }
+    };
+    api_.check(api_.KernelContext_ParallelFor(context_, run, count, 0, &shared));
+    if (shared.error) std::rethrow_exception(shared.error);
+  }
+
+  const Api& api_;
+  OrtKernelContext* context_;
+  size_t inputs_ = 0;
+};
+
+// Weights are used where the file is mapped. Reading a byte of each page now keeps the page faults,
+// and the disk, out of the first request.
+void page_in_weights(const Api& api, const OrtKernelInfo* info) {
+  constexpr Index kPageBytes = 4096;
+  size_t inputs = 0;
+  api.check(api.KernelInfo_GetInputCount(info, &inputs));
+  for (size_t i = 0; i < inputs; ++i) {
+    int is_constant = 0;
+    const OrtValue* value = nullptr;
+    api.check(api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value));
+    if (!is_constant) continue;
+    const Tensor weight = api.view(value);
+    const Index bytes = weight.shape.count() * (weight.type == Type::kFloat ? sizeof(float) : 1);
+    const auto* start = static_cast<const volatile char*>(weight.data);
+    for (Index at = 0; at < bytes; at += kPageBytes) static_cast<void>(start[at]);
+  }
+}
+
+struct NamedOperator : CustomOp {
+  Operator definition;
+  std::string name;
+
+  static const NamedOperator& of(const CustomOp* op) {
+    return *static_cast<const NamedOperator*>(op);
+  }
+
+  NamedOperator(const Operator& given, const std::string& given_name)
+      : CustomOp{}, definition(given), name(given_name) {
+    version = abi::kVersion;
+    GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
+    GetExecutionProviderType = [](const CustomOp*) -> const char* { return nullptr; };  // the CPU
+    GetInputType = [](const CustomOp*, size_t) { return abi::kAnyType; };
+    GetInputTypeCount = [](const CustomOp* op) { return of(op).definition.inputs; };
+    GetInputCharacteristic = [](const CustomOp* op, size_t i) {
+      return i < of(op).definition.required_inputs ? abi::kRequired : abi::kOptional;
+    };
+    GetInputMemoryType = [](const CustomOp*, size_t) { return abi::kDefaultMemory; };
+    GetOutputType = [](const CustomOp* op, size_t i) {
+      return static_cast<int>(of(op).definition.outputs[i]);
+    };
+    GetOutputTypeCount = [](const CustomOp* op) { return of(op).definition.outputs.size(); };
+    GetOutputCharacteristic = [](const CustomOp*, size_t) { return abi::kRequired; };
+    CreateKernelV2 = [](const CustomOp* op, const OrtApi* raw, const OrtKernelInfo* info,
+                        void** node) {
+      const Api api(raw);
+      return api.as_status([&] {
+        page_in_weights(api, info);
+        *node = new Node{api, of(op).definition.make(of(op).name, NodeAttributes(api, info))};
+      });
+    };
+    KernelComputeV2 = [](void* state, OrtKernelContext* context) {
+      const Node& node = *static_cast<Node*>(state);
+      return node.api.as_status([&] {
+        NodeCall call(node.api, context);
+        node.kernel(call);
+      });
+    };
+    KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
+  }
+};
+
+OrtCustomOpDomain* make_domain(const Api& api) {
+  // Never freed, since a session may be closed while the process exits.
+  static auto* const operators = new std::deque<NamedOperator>;
+  OrtCustomOpDomain* domain = nullptr;
+  api.check(api.CreateCustomOpDomain("talkport", &domain));
+  for (const Operator& definition : all_operators()) {
+    for (const std::string& name : definition.names()) {
+      const CustomOp* op = &operators->emplace_back(definition, name);
+      api.check(api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(op)));
+    }
+  }
+  return domain;
+}
+
+}  // namespace
+}  // namespace tp::kernels
+
+OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base) {
+  using namespace tp::kernels;
+  const Api api(reinterpret_cast<const abi::ApiBase*>(base)->GetApi(abi::kVersion));
+  return api.as_status([&] {
+    routines();
+    static OrtCustomOpDomain* const domain = make_domain(api);
+    api.check(api.AddCustomOpDomain(options, domain));
+  });
+}

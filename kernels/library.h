@@ -1,0 +1,27 @@
+// The library's exports. docs/kernels.md describes the operators.
+#pragma once
+
+#if defined(TALKPORT_BUILDING)  // as part of libtalkport, which keeps them to itself
+#define TALKPORT_KERNELS_API
+#elif defined(_WIN32)
+#define TALKPORT_KERNELS_API __declspec(dllexport)
+#else
+#define TALKPORT_KERNELS_API __attribute__((visibility("default")))
+#endif
+
+extern "C" {
+
+struct OrtApiBase;
+struct OrtSessionOptions;
+struct OrtStatus;
+
+// Adds the domain "talkport" to a session's options. ONNX Runtime looks for this name.
+TALKPORT_KERNELS_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
+                                                  const OrtApiBase* base);
+
+// The one that TALKPORT_KERNELS names, or else the best. Null if that one cannot be used here.
+TALKPORT_KERNELS_API const char* TalkportInstructionSet();
+
+// Those that can be used here, best first, with commas between them.
+TALKPORT_KERNELS_API const char* TalkportInstructionSets();
+}

@@ -1,0 +1,164 @@
+#include "matmul.h"
+
+#include <atomic>
+
+namespace tp::kernels {
+namespace {
+
+// A task is long enough to hide its start, and short enough for the threads to end together.
+constexpr Index kTaskBytes = 64 << 10;  // of a quantised matrix
+constexpr Index kTaskPanels = 3;        // of a float one, which is what the widest routine takes
+constexpr Index kTaskInputs = 4096;     // to round
+constexpr Index kLineFloats = 16;
+
+Format format_of(Index bits, Index block) {
+  if (bits == 8 && block == 128) return Format::kInt8By128;
+  require(block == 32, "there is no kernel for blocks of this size");
+  return bits == 8 ? Format::kInt8By32 : Format::kInt4By32;
+}
+
+// Output steps that are computed from one copy of their inputs: part of a signal, or whole ones.
+struct Tile {
+  Span signals, steps;
+};
+
+std::vector<Tile> cut_tiles(Index batch, Index length) {
+  constexpr Index kRows = 8;  // the most that a routine takes at once
+  const Index pieces = divide_up(length, Windows::kMost);
+  const Index steps = std::min(length, divide_up(length, pieces * kRows) * kRows);
+  const Index signals = pieces == 1 ? Windows::kMost / length : 1;
+  std::vector<Tile> tiles;
+  for (Index signal = 0; signal < batch; signal += signals) {
+    for (Index step = 0; step < length; step += steps) {
+      tiles.push_back(
+          {{signal, std::min(signal + signals, batch)}, {step, std::min(step + steps, length)}});
+    }
+  }
+  return tiles;
+}
+
+}  // namespace
+
+Storage::Storage(const std::string& name, const Attributes& attributes)
+    : bits(has_part(name, "Int8")   ? 8
+           : has_part(name, "Int4") ? 4
+                                    : 32),
+      block(attributes.count("block")) {}
+
+Matrices::Matrices(const Tensor& weights, const Tensor& scales, const Storage& storage,
+                   Index inputs, Index outputs)
+    : count_(weights.shape[0]), inputs_(inputs), panels_(divide_up(outputs, kPanel)) {
+  const auto [bits, block] = storage;
+  if (bits == 32) {
+    floats_ = weights.as<float>({count_, panels_, inputs, kPanel});
+    return;
+  }
+  const Index blocks = divide_up(inputs, block), groups = block * bits / 32;
+  first_ = {format_of(bits, block),
+            block,
+            blocks,
+            blocks * groups * kPanel * 4,
+            weights.as<uint8_t>({count_, panels_, blocks * groups, kPanel, 4}),
+            scales.as<float>({count_, panels_, blocks, kPanel})};
+}
+
+void Matrices::multiply(Call& call, const std::vector<Product>& products, const RowReader& read,
+                        const Output& output) const {
+  for (const Product& product : products) {
+    require(0 <= product.which && product.which < count_, "there is no matrix of that number");
+  }
+  if (products.empty() || products[0].rows == 0) return;
+  if (!floats_) return multiply_quantized(call, products, read, output);
+  for (const Product& product : products) {
+    const FloatMatrix matrix{panels_, 1, inputs_,
+                             floats_ + product.which * panels_ * inputs_ * kPanel};
+    convolve(
+        call, matrix, 1, product.rows, 1,
+        [&](Index row, float* values) { read(product.first_row + row, values); },
+        output.from_row(product.first_row));
+  }
+}
+
+QuantizedMatrix Matrices::quantized(Index which) const {
+  QuantizedMatrix matrix = first_;
+  matrix.levels += which * panels_ * matrix.panel_bytes;
+  matrix.scales += which * panels_ * matrix.blocks * kPanel;
+  return matrix;
+}
+
+void Matrices::multiply_quantized(Call& call, const std::vector<Product>& products,
+                                  const RowReader& read, const Output& output) const {
+  const Routines& run = routines();
+  const Index rows = products.back().first_row + products.back().rows;
+  const Index padded = first_.blocks * first_.block;
+
+  thread_local Scratch<int16_t> level_memory;
+  thread_local Scratch<RoundedRows::Block> block_memory;
+  int16_t* levels = level_memory.reserve(rows * padded + RoundedRows::kSpare * first_.block);
+  RoundedRows::Block* blocks = block_memory.reserve(rows * first_.blocks);
+  const auto rounded = [&](const Product& product) {
+    return RoundedRows{product.rows, levels + product.first_row * padded,
+                       blocks + product.first_row * first_.blocks};
+  };
+
+  const Index task_rows = divide_up(kTaskInputs, padded);
+  call.parallel(divide_up(rows, task_rows), [&](Index task) {
+    thread_local Scratch<float> row_memory;
+    float* values = row_memory.reserve(padded);
+    std::fill(values + inputs_, values + padded, 0.0f);
+    auto product = products.begin();
+    for (Index row = task * task_rows; row < std::min((task + 1) * task_rows, rows); ++row) {
+      while (row >= product->first_row + product->rows) ++product;
+      read(row, values);
+      run.round(values, first_, rounded(*product), row - product->first_row);
+    }
+  });
+
+  const Index task_panels = 2 * divide_up(kTaskBytes, 2 * first_.panel_bytes);
+  const Index tasks = divide_up(panels_, task_panels);
+  call.parallel(products.size() * tasks, [&](Index task) {
+    const Product& product = products[task / tasks];
+    const Index first = task % tasks * task_panels;
+    run.multiply(quantized(product.which), rounded(product),
+                 {first, std::min(first + task_panels, panels_)},
+                 output.from_row(product.first_row));
+  });
+}
+
+void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, Index dilation,
+              const RowReader& read, const Output& output) {
+  if (batch == 0 || length == 0) return;
+  const Routines& run = routines();
+  const std::vector<Tile> tiles = cut_tiles(batch, length);
+  const Index tail = (matrix.taps - 1) * dilation, tasks = divide_up(matrix.panels, kTaskPanels);
+  // An odd number of cache lines, so that a tile's rows do not all compete for the same few places.
+  const Index stride = (divide_up(matrix.inputs, kLineFloats) | 1) * kLineFloats;
+
+  // A thread keeps a tile's inputs for as long as its tasks are of that tile.
+  static std::atomic<uint64_t> tiles_so_far{1};
+  const uint64_t first_id = tiles_so_far.fetch_add(tiles.size());
+  call.parallel(tiles.size() * tasks, [&](Index task) {
+    thread_local Scratch<float> memory;
+    thread_local Windows windows;
+    thread_local uint64_t held = 0;
+    const auto [signals, steps] = tiles[task / tasks];
+    if (const uint64_t id = first_id + task / tasks; held != id) {
+      float* row =
+          memory.reserve((signals.end - signals.first) * (steps.end - steps.first + tail) * stride);
+      windows.count = 0;
+      windows.tap_stride = dilation * stride;
+      for (Index signal = signals.first; signal < signals.end; ++signal) {
+        for (Index step = steps.first; step < steps.end + tail; ++step, row += stride) {
+          read(signal * (length + tail) + step, row);
+          if (step < steps.end) windows.starts[windows.count++] = row;
+        }
+      }
+      held = id;
+    }
+    const Index first = task % tasks * kTaskPanels;
+    run.convolve(matrix, windows, {first, std::min(first + kTaskPanels, matrix.panels)},
+                 output.from_row(signals.first * length + steps.first));
+  });
+}
+
+}  // namespace tp::kernels

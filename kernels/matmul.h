@@ -1,0 +1,48 @@
+// Shares matrix products out among threads. Each row of activations is made by a callback, so that
+// a norm, SwiGLU or Snake is applied as the row is read, and never written to memory as a tensor.
+#pragma once
+
+#include "operator.h"
+
+namespace tp::kernels {
+
+using RowReader = std::function<void(Index row, float* values)>;
+
+// `rows` rows of activations, from `first_row` on, times the stack's matrix number `which`.
+struct Product {
+  Index which, first_row, rows;
+};
+
+// How a node's matrices are stored.
+struct Storage {
+  Index bits, block;
+
+  Storage(const std::string& name, const Attributes& attributes);
+};
+
+// Matrices of one size, stacked along their tensors' first axis.
+class Matrices {
+ public:
+  Matrices(const Tensor& weights, const Tensor& scales, const Storage& storage, Index inputs,
+           Index outputs);
+
+  // The products follow each other in the rows of `output`.
+  void multiply(Call& call, const std::vector<Product>& products, const RowReader& read,
+                const Output& output) const;
+
+ private:
+  void multiply_quantized(Call& call, const std::vector<Product>& products, const RowReader& read,
+                          const Output& output) const;
+  QuantizedMatrix quantized(Index which) const;
+
+  Index count_, inputs_, panels_;
+  const float* floats_ = nullptr;
+  QuantizedMatrix first_{};
+};
+
+// Each of `batch` signals gives `length` steps, from `length + (taps - 1) * dilation`. `read` counts
+// those through the whole batch. With one tap, this is a matrix product.
+void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, Index dilation,
+              const RowReader& read, const Output& output);
+
+}  // namespace tp::kernels
