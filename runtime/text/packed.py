@@ -6,6 +6,7 @@ docs/bundle.md describes the file.
 """
 
 import bisect
+import functools
 import heapq
 import json
 from pathlib import Path
@@ -19,6 +20,7 @@ from talkport.runtime.text.tokenizer import Tokenizer
 
 _END = " "  # marks a word's last symbol; a byte-level vocabulary spells a space otherwise
 _MERGED = -1
+_CACHED_WORDS, _LONGEST_CACHED = 4096, 256
 
 
 class PackedTokenizer(Tokenizer):
@@ -36,6 +38,7 @@ class PackedTokenizer(Tokenizer):
         left, right, ranks, results = merges.T
         self._pairs = memoryview(left.astype(np.int64) << 32 | right)
         self._ranks, self._results = memoryview(ranks), memoryview(results)
+        self._encode_cached = functools.lru_cache(_CACHED_WORDS)(self._encode_word)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -47,8 +50,11 @@ class PackedTokenizer(Tokenizer):
             raise ValueError(f"{path.name}: {error}") from error
 
     def encode(self, text: str) -> list[int]:
-        words = "".join([self._symbols[i] for i in super().encode(text)]).split(_END)[:-1]
-        return [token for word in words for token in self._encode_word(word)]
+        tokens: list[int] = []
+        for word in "".join([self._symbols[i] for i in super().encode(text)]).split(_END)[:-1]:
+            encode = self._encode_cached if len(word) <= _LONGEST_CACHED else self._encode_word
+            tokens += encode(word)
+        return tokens
 
     def _encode_word(self, word: str) -> list[int]:
         """Applies the merge of the lowest rank, leftmost first, until none is left."""
