@@ -37,14 +37,17 @@ def open_bundle(folder: Path, *, hash_all: bool = False) -> Bundle:
     needed += [graph.file for graph in manifest.graphs.values()]
     if unlisted := [name for name in needed if name and name not in manifest.files]:
         raise bundle.damaged(f"its manifest does not list {unlisted[0]}")
+    unread = manifest.text.tokenizer if manifest.text.packed_tokenizer else None
     for name, record in manifest.files.items():
         path = folder / name
         if not path.is_file():
             raise bundle.damaged(f"{name} is missing")
         if (size := path.stat().st_size) != record.size:
             raise bundle.damaged(f"{name} has {size:,} bytes instead of {record.size:,}")
-        if hash_all or size <= _QUICK_HASH_BYTES:
+        if hash_all:
             intact = record_file(path) == record
+        elif size <= _QUICK_HASH_BYTES and name != unread:
+            intact = _hash_whole(path) == record.sha256
         else:
             intact = _hash_samples(path) == record.samples_sha256
         if not intact:
@@ -59,9 +62,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def record_file(path: Path) -> FileRecord:
+    return FileRecord(path.stat().st_size, _hash_whole(path), _hash_samples(path))
+
+
+def _hash_whole(path: Path) -> str:
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return FileRecord(path.stat().st_size, digest, _hash_samples(path))
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash_samples(path: Path) -> str:

@@ -38,6 +38,11 @@ DAMAGE = {
     "manifest.json does not match": manifest(lambda m: m["prompt"].pop("think")),
     "tokenizer": manifest(lambda m: m["text"].update(tokenizer="../tokenizer.json")),
     "json does not match its checksum": manifest(lambda m: m["graphs"]["codec"]["inputs"].pop()),
+    "tokenizer.json does not match": lambda f: flip_byte(f / "tokenizer.json"),
+    "tokenizer.safetensors does not match": lambda f: flip_byte(f / "tokenizer.safetensors"),
+    "does not list tokenizer.safetensors": manifest(
+        lambda m: m["files"].pop("tokenizer.safetensors")
+    ),
     "codec.onnx is missing": lambda folder: (folder / "codec.onnx").unlink(),
     "talker.onnx.data has 1,000 bytes": lambda f: os.truncate(f / "talker.onnx.data", 1000),
     "predictor.onnx does not match its checksum": lambda f: flip_byte(f / "predictor.onnx"),
