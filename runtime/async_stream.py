@@ -1,6 +1,8 @@
-"""Streams for asyncio: all that blocks happens on a thread of the stream's own."""
+"""Streams for asyncio: all that blocks happens on a thread of the stream's own.
 
-import asyncio
+asyncio is imported where it is used, so that programs without it start sooner.
+"""
+
 import contextvars
 from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -39,6 +41,8 @@ class AsyncStream:
         return self
 
     async def __anext__(self) -> Chunk:
+        import asyncio
+
         try:
             chunk = await asyncio.wrap_future(self._submit())
         except BaseException as error:
@@ -94,6 +98,8 @@ class Blocking(Generic[T]):
     """For another thread to read what the running event loop gives."""
 
     def __init__(self, source: AsyncIterable[T]) -> None:
+        import asyncio
+
         self._source, self._loop = source, asyncio.get_running_loop()
         self._pieces: asyncio.Queue[T | Exception] = asyncio.Queue(1)
         self._running: dict[str, Future[Any]] = {}
@@ -117,6 +123,8 @@ class Blocking(Generic[T]):
             future.cancel()
 
     def _run(self, name: str, work: Coroutine[Any, Any, R]) -> Future[R]:
+        import asyncio
+
         self._running[name] = future = asyncio.run_coroutine_threadsafe(work, self._loop)
         if self._closed:
             future.cancel()
