@@ -111,7 +111,10 @@ std::string prompt(const Json& job) {
 
 std::string tokenize(const Json& job) {
   try {
-    const tp::Tokenizer tokenizer(job["tokenizer"]);
+    const Json packed = job["packed"];
+    const tp::Tokenizer tokenizer =
+        packed.is_null() ? tp::Tokenizer(job["tokenizer"])
+                         : tp::Tokenizer(tp::parse_safetensors(tp::File(packed.text()).read_all()));
     tp::Ints tokens;  // with -1 after each text's
     std::vector<double> seconds;
     for (const Json& text : job["texts"].items()) {

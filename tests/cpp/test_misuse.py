@@ -31,6 +31,7 @@ from tests.support import corrupt_weight
 pytestmark = pytest.mark.cpp
 
 BASE = "qwen3-tts-base"
+TABLE_AS_TOKENIZER = {"tokenizer": "text_table.npy", "table": "text_table.npy"}
 speak = functools.partial(
     probe, "speak", build=SANITIZED, text="Hi.", seed="1", top_k=5, max_frames=3
 )
@@ -70,6 +71,10 @@ def content(name, edit, *, sealed=False):
             field(f"files/{name}", msgspec.to_builtins(record_file(folder / name)))(folder)
 
     return change
+
+
+def packed(edit):
+    return content("tokenizer.safetensors", edit, sealed=True)
 
 
 def flipped(data, place=-1):
@@ -138,10 +143,11 @@ def test_damaged_bundles(bundle, damaged):
         "code_pad is 1088": field("prompt/code_pad", 1088),
         "no row for the token 99999": field("prompt/text_pad", 99999),
         "not a whole table": content("text_table.npy", lambda data: data[:-4], sealed=True),
-        "tokenizer.json: it is not JSON": content("tokenizer.json", lambda d: d[1:], sealed=True),
-        "does not implement": content(
-            "tokenizer.json", lambda d: d.replace(b"NFC", b"NFD"), sealed=True
-        ),
+        "text_table.npy: it is not JSON": field("text", TABLE_AS_TOKENIZER),
+        "does not list other": field("text/packed_tokenizer", "other"),
+        "does not implement": packed(lambda data: data.replace(b"NFC", b"NFD")),
+        "it has no merges": packed(lambda data: data.replace(b'"merges":{', b'"others":{')),
+        "three tokens and a rank": packed(lambda data: data[:-1] + b"\xff"),
     }
     answers = speak([damaged(bundle, change) for change in changes.values()])
     for words, answer in zip(changes, answers, strict=True):

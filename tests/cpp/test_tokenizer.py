@@ -1,71 +1,27 @@
 """Token ids against the `tokenizers` library's."""
 
 import json
-import os
-import random
-import unicodedata
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from talkport.exporter.families.common.tokenizer import read_qwen_tokenizer
+from talkport.exporter.families.common.tokenizer import pack_tokenizer
 from talkport.runtime.text.checks import BASE_SECONDS, text_seconds
 from talkport.runtime.text.tokenizer import Tokenizer
 from tests.cpp.probe import BUNDLE_ERROR, check_refused, probe
-from tests.test_published import PIECES
+from tests.tokenizing import ASSIGNED, RUNS, generated_texts, published_qwen, with_llamas_settings
 
 pytestmark = pytest.mark.cpp
-
-# Unicode 14's, as in Python 3.11. Libraries differ in which later characters they know.
-ASSIGNED = [
-    chr(c) for c in range(0x110000) if unicodedata.category(chr(c)) not in ("Cn", "Cs", "Co")
-]
-SCRIPTS = [
-    (0x20, 0x7F),
-    (0xA0, 0x250),  # Latin
-    (0x300, 0x370),  # combining marks
-    (0x370, 0x530),  # Greek, Cyrillic
-    (0x590, 0x700),  # Hebrew, Arabic
-    (0x900, 0xC00),  # Indic
-    (0xE00, 0xE80),  # Thai
-    (0x1100, 0x1200),  # Hangul's letters, which compose
-    (0x1E00, 0x1F00),  # Vietnamese
-    (0x2000, 0x2200),  # spaces, punctuation, fractions
-    (0x3000, 0x3100),  # kana
-    (0x4E00, 0xA000),
-    (0xAC00, 0xD7A4),
-    (0xFF00, 0xFFF0),  # full-width forms
-    (0x1F300, 0x1F700),  # emoji
-]
-WORDS = [*PIECES, "Hello there", " the morning train", "we'Ve", "it'ſ", "1234567", "\u180e", "\x1c"]
-WORDS += ["\x85", "\x00", " \n \n", "   ", "👩\u200d🚀", "नमस्ते", "مَرْحَبًا", "Tiếng Việt", "aaaaaaa"]
-LLAMA_SPLIT = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 @pytest.fixture(scope="module")
 def texts():
-    choose, assigned = random.Random(0), set(ASSIGNED)
-    alphabets = [[c for c in map(chr, range(*span)) if c in assigned] for span in SCRIPTS]
-
-    def piece():
-        if choose.random() < 0.5:
-            return choose.choice(WORDS)
-        return "".join(
-            choose.choices(choose.choice([*alphabets, ASSIGNED]), k=choose.randint(1, 6))
-        )
-
-    return ["".join(piece() for _ in range(choose.randint(0, 12))) for _ in range(10_000)]
+    return generated_texts(10_000)
 
 
 @pytest.fixture(scope="module")
 def qwen():
-    if "TALKPORT_PUBLISHED" not in os.environ:
-        pytest.fail("Set TALKPORT_PUBLISHED; see docs/testing.md.", pytrace=False)
-    return read_qwen_tokenizer(Path(os.environ["TALKPORT_PUBLISHED"], "qwen-tokenizer"), 151936)
+    return published_qwen()
 
 
 @pytest.fixture
@@ -73,34 +29,31 @@ def tiny(bundle):
     return json.loads((bundle / "tokenizer.json").read_bytes())
 
 
-def check_ids(definition, texts):
-    (answer,) = probe("tokenize", [{"tokenizer": definition, "texts": texts}])
-    found = np.split(answer["tokens"], np.flatnonzero(answer["tokens"] < 0) + 1)[:-1]
-    encode = Tokenizer(json.dumps(definition)).encode
-    pairs = zip(texts, found, strict=True)
-    assert [text[:100] for text, ids in pairs if ids[:-1].tolist() != encode(text)] == []
+@pytest.fixture
+def check_ids(tmp_path):
+    def check(definition, texts):
+        (tmp_path / "packed").write_bytes(pack_tokenizer(definition))
+        expected = list(map(Tokenizer(json.dumps(definition)).encode, texts))
+        jobs = [{"tokenizer": definition}, {"packed": tmp_path / "packed"}]
+        for answer in probe("tokenize", jobs, texts=texts):
+            found = np.split(answer["tokens"], np.flatnonzero(answer["tokens"] < 0) + 1)[:-1]
+            cases = zip(texts, found, expected, strict=True)
+            assert [text[:100] for text, ids, right in cases if ids[:-1].tolist() != right] == []
+
+    return check
 
 
 @pytest.mark.parametrize("name", ["qwen3-tts-wide", "higgs-tiny"])
-def test_a_bundles_own_vocabulary(bundles, texts, name):
+def test_a_bundles_own_vocabulary(check_ids, bundles, texts, name):
     check_ids(json.loads((bundles(name) / "tokenizer.json").read_bytes()), texts)
 
 
-def test_the_published_qwen_vocabulary(qwen, texts):
-    check_ids(qwen, [*texts, *(run * 20_000 for run in ("a", " ", "你", "!", " \n", "ab"))])
+def test_the_published_qwen_vocabulary(check_ids, qwen, texts):
+    check_ids(qwen, [*texts, *RUNS])
 
 
-def test_llamas_settings_on_that_vocabulary(qwen, texts):
-    """Higgs has them: no normaliser, digits in threes, and known words that skip the merges."""
-    split, byte_level = qwen["pre_tokenizer"]["pretokenizers"]
-    steps = [split | {"pattern": {"Regex": LLAMA_SPLIT}}, byte_level]
-    merges = [" ".join(pair) for pair in qwen["model"]["merges"][:20_000]]
-    changes = {
-        "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
-        "model": qwen["model"] | {"ignore_merges": True, "merges": merges},
-    }
-    check_ids(qwen | changes, texts)
+def test_llamas_settings_on_that_vocabulary(check_ids, qwen, texts):
+    check_ids(with_llamas_settings(qwen), texts)
 
 
 def test_every_character_adds_to_the_budget_what_it_does_in_python(tiny):

@@ -157,6 +157,7 @@ Manifest::Manifest(const Json& fields)
       structure_sha256(fields["structure_sha256"].text()),
       tokenizer_file(fields["text"]["tokenizer"].text()),
       table_file(fields["text"]["table"].text()),
+      packed_tokenizer_file(fields["text"]["packed_tokenizer"].text_or("")),
       self_check_file(fields["self_check"].text_or("")),
       limits(read_limits(fields["limits"])),
       audio(read_audio(fields["audio"], limits.context)),
@@ -171,7 +172,8 @@ Manifest::Manifest(const Json& fields)
   }
   Names needed = {tokenizer_file, table_file};
   for (const Json& optional :
-       {fields["self_check"], fields["text"]["bridge"], fields["cloning"]["encoder"]["file"]}) {
+       {fields["self_check"], fields["text"]["bridge"], fields["text"]["packed_tokenizer"],
+        fields["cloning"]["encoder"]["file"]}) {
     if (!optional.is_null()) needed.push_back(optional.text());
   }
   for (const Json& graph : fields["graphs"].fields()) {

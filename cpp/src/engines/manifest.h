@@ -96,7 +96,8 @@ struct Manifest {
   int64_t width() const { return graphs.at("talker").find("embeds")->shape.back(); }
 
   std::string family, fingerprint, source_name, target, precision, structure_sha256;
-  std::string tokenizer_file, table_file, self_check_file;  // the last may be empty
+  std::string tokenizer_file, table_file;
+  std::string packed_tokenizer_file, self_check_file;  // may be empty
   Limits limits;
   AudioFormat audio;
   SamplingDefaults sampling;

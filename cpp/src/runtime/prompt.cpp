@@ -22,10 +22,13 @@ Family find_family(const Bundle& bundle) {
 }
 
 Tokenizer read_tokenizer(const Bundle& bundle) {
-  const std::string& file = bundle.manifest.tokenizer_file;
+  const std::string& packed = bundle.manifest.packed_tokenizer_file;
+  const std::string& file = packed.empty() ? bundle.manifest.tokenizer_file : packed;
   try {
-    return bundle.reading(
-        file, [&] { return Tokenizer(Json::parse(File(bundle.path(file)).read_all())); });
+    return bundle.reading(file, [&] {
+      const std::string bytes = File(bundle.path(file)).read_all();
+      return packed.empty() ? Tokenizer(Json::parse(bytes)) : Tokenizer(parse_safetensors(bytes));
+    });
   } catch (const Unsupported& unsupported) {
     throw bundle_error({"The tokenizer of ", bundle.folder.u8string(), " has ", unsupported.feature,
                         ", which this library does not implement. Run the bundle from Python."});

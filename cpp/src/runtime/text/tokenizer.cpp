@@ -1,5 +1,6 @@
 #include "runtime/text/tokenizer.h"
 
+#include <algorithm>
 #include <queue>
 
 #include "errors.h"
@@ -60,6 +61,18 @@ Tokenizer::Tokenizer(const Json& definition) {
   read_normalizer(definition["normalizer"]);
   read_pre_tokenizer(definition["pre_tokenizer"]);
   read_model(definition["model"]);
+}
+
+Tokenizer::Tokenizer(const Safetensors& packed)
+    : Tokenizer(Json::parse(packed.metadata["definition"].text())) {
+  const auto merges = packed.arrays.find("merges");
+  if (merges == packed.arrays.end()) throw Malformed{"it has no merges"};
+  const Ints rows = merges->second.ints();  // left, right, rank, result
+  if (rows.size() % 4 || std::any_of(rows.begin(), rows.end(), [](int32_t n) { return n < 0; }))
+    throw Malformed{"a merge is not three tokens and a rank"};
+  merges_.reserve(rows.size() / 4);
+  for (size_t i = 0; i < rows.size(); i += 4)
+    merges_[pair_key(rows[i], rows[i + 1])] = {rows[i + 2], rows[i + 3]};
 }
 
 void Tokenizer::read_normalizer(const Json& fields) {

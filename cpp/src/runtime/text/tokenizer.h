@@ -1,4 +1,4 @@
-// Byte-level BPE from a tokenizer.json, with the ids that the `tokenizers` library gives.
+// Byte-level BPE from a bundle's tokenizer, with the ids that the `tokenizers` library gives.
 #pragma once
 
 #include <array>
@@ -16,7 +16,8 @@ struct Unsupported {
 
 class Tokenizer {
  public:
-  explicit Tokenizer(const Json& definition);  // throws Malformed or Unsupported
+  explicit Tokenizer(const Json& definition);     // throws Malformed or Unsupported
+  explicit Tokenizer(const Safetensors& packed);  // likewise, and much sooner
 
   Ints encode(std::string_view text) const;  // valid UTF-8
 
