@@ -34,10 +34,10 @@ class Kernels:
 
 
 def choose_kernels(manifest: Manifest) -> Kernels:
-    if is_outdated(manifest) and not manifest.kernels:
-        return Kernels(reason="This bundle is older than the kernels. Export it again for speed.")
+    if manifest.target != "cpu":
+        return Kernels(reason="This bundle runs on a GPU.")
     if not manifest.kernels:
-        return Kernels(reason="They are for int8 and int4 bundles on the CPU.")
+        return Kernels(reason="This bundle is older than the kernels. Export it again for speed.")
     if manifest.kernels > KERNELS_REVISION:
         return Kernels(
             reason=f"This bundle uses revision {manifest.kernels} of the kernels, and this "
@@ -48,8 +48,7 @@ def choose_kernels(manifest: Manifest) -> Kernels:
 
 def is_outdated(manifest: Manifest) -> bool:
     """Whether the same export would today make more use of the kernels."""
-    quantised = manifest.target == "cpu" and manifest.precision != "fp32"
-    return quantised and manifest.kernels < KERNELS_REVISION
+    return manifest.target == "cpu" and manifest.kernels < KERNELS_REVISION
 
 
 def installed_kernels() -> Kernels:
