@@ -19,6 +19,7 @@ from talkport.runtime.speech import CUT_SHORT
 from talkport.runtime.text.checks import check_text
 from talkport.runtime.text.rows import Row
 
+LEDGER = ".talkport-batch"
 _STYLE = "speaker", "language", "instruct", "ref_text"
 _PATHS = "voice", "ref_audio"
 _COLUMNS = "text", "output", "seed", *_STYLE, *_PATHS
@@ -45,7 +46,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         # Marks the finished rows until all are, so that a second run does only the others.
-        self._ledger = self.folder / ".talkport-batch"
+        self._ledger = self.folder / LEDGER
         self._lines: dict[str, int] = {}  # by output name
 
     def run(self, rows: list[Row], advance: Callable[[float], None]) -> int:

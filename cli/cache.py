@@ -8,42 +8,44 @@ from pathlib import Path
 
 from talkport.cli.console import say
 from talkport.cli.exporting import describe_terms, run_export
+from talkport.cli.renewal import renew
 from talkport.engines.bundle import open_bundle, peek_manifest
 from talkport.engines.errors import BundleError
 from talkport.engines.files import cache_folder
 from talkport.engines.gpu import library
 from talkport.engines.gpu.cuda import select_gpu
-from talkport.engines.manifest import FORMAT_VERSION, Precision
+from talkport.engines.manifest import FORMAT_VERSION, Manifest, Precision
 from talkport.exporter.model_name import is_checkpoint, local_folder
 from talkport.exporter.options import ExportOptions
 
 _MODEL_FILES = "*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json", "*/*.safetensors"
 
 
-def find_bundle(model: str, device: int | None) -> Path:
+def find_bundle(model: str, device: int | None, *, resuming: bool = False) -> Path:
     """`model` itself if it is a bundle, and otherwise its export in the cache."""
     path = Path(model)
     if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
         return path  # if it is no bundle either, loading says so
     options = _default_options(device)
     name = f"{_cache_key(model)}-{options.target}-{options.precision}"
-    if not _keep_if_whole(cached := cache_folder() / name):
+    if manifest := _keep_if_whole(cached := cache_folder() / name):
+        renew(model, cached, manifest, options, resuming)
+    else:
         run_export(model, cached, options, keep_existing=True)
         say(f"Exported {model} to {cached}. Later runs start from there.")
         describe_terms(open_bundle(cached).manifest)
     return cached
 
 
-def _keep_if_whole(cached: Path) -> bool:
+def _keep_if_whole(cached: Path) -> Manifest | None:
     """The cache is ours, so a damaged bundle there is removed, to be made again."""
     if not cached.exists():
-        return False
+        return None
     try:
-        open_bundle(cached)
+        return open_bundle(cached).manifest
     except BundleError:
         shutil.rmtree(cached, ignore_errors=True)
-        return False
-    return True
+        return None
 
 
 def _default_options(device: int | None) -> ExportOptions:

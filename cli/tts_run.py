@@ -1,6 +1,7 @@
 """The `tts-run` command."""
 
 import math
+import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, get_args
 
 import click
 
-from talkport.cli.batch import Batch
+from talkport.cli.batch import LEDGER, Batch
 from talkport.cli.cache import find_bundle
 from talkport.cli.console import EXIT_CUT_SHORT, Command, progress_bars
 from talkport.cli.options import PATH, device_option, threads_option
@@ -113,22 +114,30 @@ def tts_run(
     if sum(source is not None for source in (text, file, batch)) > 1:
         raise click.UsageError("Give one of TEXT, --file and --batch, not both.")
 
-    def load() -> Narrator:
-        return Narrator(find_bundle(model, device), threads, device)
+    def load(folder: Path | None) -> Narrator:
+        resuming = folder is not None and _has_unfinished_job(folder)
+        return Narrator(find_bundle(model, device, resuming=resuming), threads, device)
 
     if batch:
         if output is None or str(output) == "-" or output.is_file() or play or save_codes:
             raise click.UsageError("--batch needs a folder as -o, and no --play or --save-codes.")
         rows = read_rows(read_file(batch, encoding), str(batch))
-        with load() as narrator, progress_bars() as progress:
+        with load(output) as narrator, progress_bars() as progress:
             job = Batch(narrator, batch, output, options, sample_rate)
             sys.exit(job.run(rows, progress("Speaking")))
     outputs = _outputs(output, play, sample_rate, save_codes)
     source = _text(text, file, encoding)
-    with load() as narrator, progress_bars() as progress:
+    with (
+        load(outputs.file and Path(os.path.realpath(outputs.file)).parent) as narrator,
+        progress_bars() as progress,
+    ):
         reason = speak(narrator, _so_far(source), options, outputs, progress("Speaking"))
     if reason in CUT_SHORT:
         sys.exit(EXIT_CUT_SHORT)
+
+
+def _has_unfinished_job(folder: Path) -> bool:
+    return any(folder.glob(".talkport-job-*/0.npz")) or any(folder.glob(f"{LEDGER}/*"))
 
 
 def _outputs(

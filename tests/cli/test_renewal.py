@@ -1,0 +1,87 @@
+"""`tts-run` exports again what it cached before the kernels, and never loses the old export."""
+
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from talkport import TalkportWarning
+from talkport.cli.cache import _cache_key, find_bundle
+from talkport.engines.bundle import open_bundle
+from talkport.engines.manifest import KERNELS_REVISION, Source
+from tests.cli.hub import REVISION, hub_environment, serve_hub
+from tests.engines.revisions import relabelled
+from tests.support import command_line, contents, full_disk, run
+
+NAME, HUB_NAME = "qwen3-tts-wide", "some/model"
+SOURCE = Source(HUB_NAME, REVISION, "Apache-2.0")
+WORDS = "Hello", "--seed", 1, "--max-frames", 3
+
+
+@pytest.fixture
+def cache_old(bundles, tmp_path):
+    def put(model, **fields):
+        cached = tmp_path / "cache" / f"{_cache_key(str(model))}-cpu-int8"
+        return relabelled(shutil.copytree(bundles(NAME, "int8"), cached), kernels=0, **fields)
+
+    return put
+
+
+def test_it_is_renewed_once_from_the_same_revision(cache_old, checkpoints, tmp_path):
+    cached = cache_old(HUB_NAME, source=SOURCE)
+    with serve_hub(HUB_NAME, checkpoints(NAME)) as (port, _):
+        options = {"env": hub_environment(port, tmp_path / "hub"), "stderr": subprocess.PIPE}
+        lines = (command_line("tts-run", *WORDS, "-m", HUB_NAME, "-o", f"{i}.wav") for i in (1, 2))
+        twins = [subprocess.Popen(line, cwd=tmp_path, **options) for line in lines]
+        said = b"".join(twin.communicate()[1] for twin in twins)
+    assert ([twin.returncode for twin in twins], said.count(b"again, to run on")) == ([0, 0], 1)
+    manifest = open_bundle(cached, hash_all=True).manifest
+    assert (manifest.kernels, manifest.source) == (KERNELS_REVISION, SOURCE)
+    assert list(cached.parent.iterdir()) == [cached]
+    assert not list((tmp_path / "hub").rglob("refs/main"))  # the newest was never asked for
+
+
+@pytest.mark.parametrize("obstacle", ["Cannot fetch", "File too large", "unfinished job"])
+def test_it_speaks_from_the_old_one_if_it_must(cache_old, checkpoints, tmp_path, obstacle):
+    model = HUB_NAME if obstacle == "Cannot fetch" else checkpoints(NAME)
+    before = contents(cache_old(model).parent)
+    if obstacle == "unfinished job":
+        (job := tmp_path / ".talkport-job-0123").mkdir()
+        (job / "0.npz").touch()
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        result = run(
+            *("tts-run", *WORDS, "-m", model, "-o", tmp_path / "a.wav"),
+            env=hub_environment(closed.getsockname()[1], tmp_path / "hub"),
+            preexec_fn=full_disk(100_000),
+        )
+    (line,) = result.stderr.decode().splitlines()
+    assert line.startswith("Warning: Speaking from the older, slower export")
+    assert obstacle in line
+    assert (result.returncode, (tmp_path / "a.wav").exists()) == (0, True)
+    assert contents(tmp_path / "cache") == before
+
+
+def test_it_stays_without_the_export_extra(cache_old, monkeypatch):
+    cached = cache_old(HUB_NAME)
+    monkeypatch.setitem(sys.modules, "talkport.exporter.families", None)
+    with pytest.warns(TalkportWarning, match=r"older, slower.*\[export\] extra"):
+        assert find_bundle(HUB_NAME, None) == cached
+
+
+def test_it_stays_if_saved_voices_would_no_longer_fit(cache_old, checkpoints):
+    cached = cache_old(checkpoints(NAME), fingerprint="of other weights")
+    with pytest.warns(TalkportWarning, match="weights have changed"):
+        find_bundle(str(checkpoints(NAME)), None)
+    assert open_bundle(cached).manifest.fingerprint == "of other weights"
+
+
+@pytest.mark.parametrize("named", [True, False], ids=["named by the user", "without kernels"])
+def test_it_is_left_alone_in_silence(cache_old, checkpoints, monkeypatch, named):
+    cached = cache_old(checkpoints(NAME))
+    before = contents(cached)
+    monkeypatch.setenv("TALKPORT_KERNELS", "" if named else "off")
+    assert find_bundle(str(cached if named else checkpoints(NAME)), None) == cached
+    assert contents(cached) == before
