@@ -39,8 +39,10 @@ add_library(talkport_objects OBJECT
   src/formats/json.cpp
   src/engines/bundle.cpp
   src/engines/contract.cpp
+  src/engines/cores.cpp
   src/engines/cpu.cpp
   src/engines/engine.cpp
+  src/engines/kernels.cpp
   src/engines/manifest.cpp
   src/engines/onnx_runtime.cpp
   src/engines/targets.cpp
@@ -66,6 +68,11 @@ target_include_directories(talkport_objects PUBLIC include src)
 target_compile_definitions(talkport_objects
   PRIVATE TALKPORT_BUILDING TALKPORT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(talkport_objects PUBLIC talkport_dependencies)
+
+if(NOT MSVC)  # they are written with GCC's and Clang's vector extensions
+  include(cmake/kernels.cmake)
+  target_link_libraries(talkport_objects PUBLIC talkport_kernels)
+endif()
 
 if(TALKPORT_CUDA OR TALKPORT_TENSORRT OR TALKPORT_TESTS)
   target_sources(talkport_objects PRIVATE src/engines/gpu/executor.cpp src/engines/gpu/records.cpp)

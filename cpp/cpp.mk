@@ -6,24 +6,30 @@ CPP_JOBS ?= 2
 CPP_CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 
-CPP_FILES = $(shell find cpp -name '*.c' -o -name '*.h' -o -name '*.cpp' -o -name '*.hpp')
+CPP_FILES = $(shell find cpp kernels -name '*.c' -o -name '*.h' -o -name '*.cpp' -o -name '*.hpp')
 CPP_ONNXRUNTIME := build/cpp-onnxruntime/libonnxruntime.so.1
 CPP_CONFIGURE = cmake -S cpp --log-level=WARNING -DCMAKE_PREFIX_PATH="$(abspath $(CPP_PREFIX))" \
 	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DTALKPORT_TESTS=ON -DCMAKE_RULE_MESSAGES=OFF
 CPP_BUILD = MAKEFLAGS=--no-print-directory cmake --build
 CPP_CHECKS := -O0 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
 	-D_GLIBCXX_ASSERTIONS
+# Sanitized, the kernels take four times as long to compile at -O2.
+CPP_CONFIGURE_SANITIZED = $(CPP_CONFIGURE) -B build/cpp-sanitized -DCMAKE_BUILD_TYPE=None \
+	-DTALKPORT_CUDA=$(CPP_CUDA) -DTALKPORT_KERNELS_OPTIMIZATION=-Og \
+	-DCMAKE_C_FLAGS='-Werror -fsanitize=address,undefined' -DCMAKE_CXX_FLAGS='-Werror $(CPP_CHECKS)'
 
 # $(call conda_create,FOLDER,PACKAGES,VARIABLE THAT NAMES YOUR OWN)
 conda_create = $(or $(CONDA),$(error Install micromamba, or set $(3) as docs/cpp.md says)) \
 	create --yes --quiet --prefix "$(abspath $(1))" --override-channels --channel conda-forge $(2)
 
-.PHONY: cpp cpp-tests cpp-sanitized test-cpp lint-cpp format-cpp benchmark-cpp
+.PHONY: cpp-onnxruntime cpp cpp-tests cpp-sanitized test-cpp lint-cpp format-cpp benchmark-cpp
 
-# This links the ONNX Runtime of the Python environment, so that both give the same speech.
-cpp: $(RUNNABLE) | $(CPP_PREFIX)
+cpp-onnxruntime: $(RUNNABLE)
 	mkdir -p $(dir $(CPP_ONNXRUNTIME))
 	ln -sf "$(CURDIR)"/.venv/lib/python*/site-packages/onnxruntime/capi/libonnxruntime.so.* $(CPP_ONNXRUNTIME)
+
+# This links the ONNX Runtime of the Python environment, so that both give the same speech.
+cpp: cpp-onnxruntime | $(CPP_PREFIX)
 	$(CPP_CONFIGURE) -B build/cpp -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS='-O2 $(CPP_STRICT)' \
 		-DONNXRUNTIME_LIBRARY="$(abspath $(CPP_ONNXRUNTIME))"
 	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-speak
@@ -33,22 +39,26 @@ cpp-tests: cpp
 	$(CPP_BUILD) build/cpp --parallel $(CPP_JOBS) --target talkport-probe talkport-bench
 
 # This links the ONNX Runtime under CPP_PREFIX, which is the oldest that talkport supports.
-cpp-sanitized: | $(CPP_PREFIX)
-	$(CPP_CONFIGURE) -B build/cpp-sanitized -DCMAKE_BUILD_TYPE=None -DTALKPORT_CUDA=$(CPP_CUDA) \
-		-DCMAKE_C_FLAGS='-Werror -fsanitize=address,undefined' -DCMAKE_CXX_FLAGS='-Werror $(CPP_CHECKS)'
+# First it keeps a probe that is linked to Python's, to compare with Python to the bit.
+cpp-sanitized: cpp-onnxruntime | $(CPP_PREFIX)
+	$(CPP_CONFIGURE_SANITIZED) -DONNXRUNTIME_LIBRARY="$(abspath $(CPP_ONNXRUNTIME))"
+	$(CPP_BUILD) build/cpp-sanitized --parallel $(CPP_JOBS) --target talkport-probe
+	mkdir -p build/cpp-sanitized/as-python/tests
+	mv build/cpp-sanitized/tests/talkport-probe build/cpp-sanitized/as-python/tests
+	$(CPP_CONFIGURE_SANITIZED) -UONNXRUNTIME_LIBRARY
 	$(CPP_BUILD) build/cpp-sanitized --parallel $(CPP_JOBS) --target talkport-probe talkport-misuse
 
-test-cpp: $(INSTALLED) | $(CPP_PREFIX)
+test-cpp: $(INSTALLED) kernels | $(CPP_PREFIX)
 	$(MAKE) --no-print-directory --jobs=$(CPP_JOBS) lint-cpp cpp-tests cpp-sanitized
 	TALKPORT_CUDA=$(CPP_CUDA) $(BIN)/pytest -m cpp tests/cpp
 
 lint-cpp: | $(CPP_FORMAT)
-	@$(CPP_FORMAT) --dry-run --Werror $(CPP_FILES)
+	@$(CPP_FORMAT) --style=file:cpp/.clang-format --dry-run --Werror $(CPP_FILES)
 
 format-cpp: | $(CPP_FORMAT)
-	@$(CPP_FORMAT) -i $(CPP_FILES)
+	@$(CPP_FORMAT) --style=file:cpp/.clang-format -i $(CPP_FILES)
 
-benchmark-cpp: cpp
+benchmark-cpp: cpp kernels
 	$(CPP_BUILD) build/cpp --target talkport-bench
 	$(BIN)/python -m benchmarks.versus_cpp "$(or $(BUNDLE),$(error Name a CPU bundle with BUNDLE=FOLDER))"
 

@@ -58,7 +58,7 @@ typedef void (*talkport_warning_callback)(const char* message, void* user);
 
 typedef struct talkport_load_options {
   size_t size;     /* set by talkport_load_defaults */
-  int32_t threads; /* for a CPU bundle; by default one for each physical core */
+  int32_t threads; /* for a CPU bundle; by default one for each physical core that it may use */
   int32_t device;  /* for a GPU bundle: which GPU, counted from 0 */
   talkport_warning_callback on_warning; /* by default it prints to stderr; NULL is silence */
   void* user;                           /* for on_warning, until the model is freed */

@@ -1,6 +1,7 @@
 // Speech through the public wrapper, and the prompts and tokens behind it.
 #include <future>
 
+#include "engines/cores.h"
 #include "probe.h"
 #include "runtime/text/unicode.h"
 #include "talkport.hpp"
@@ -126,6 +127,12 @@ std::string tokenize(const Json& job) {
   } catch (const tp::Unsupported& unsupported) {
     throw tp::bundle_error({unsupported.feature});
   }
+}
+
+std::string host(const Json& job) {
+  const tp::Path root = job["root"].text();
+  return tp::join(
+      {"\"quota\": ", tp::cpu_quota(root), ", \"threads\": ", tp::default_threads(root)});
 }
 
 }  // namespace probe

@@ -21,7 +21,7 @@ int main() {
       {"speak", probe::speak},       {"speak_together", probe::speak_together},
       {"prompt", probe::prompt},     {"tokenize", probe::tokenize},
       {"simulate", probe::simulate}, {"check_engine", probe::check_engine},
-      {"fuzz", probe::fuzz}};
+      {"fuzz", probe::fuzz},         {"host", probe::host}};
   for (std::string line; std::getline(std::cin, line);) {
     const tp::Json job = tp::Json::parse(line);
     std::string answer;

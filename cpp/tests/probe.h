@@ -18,6 +18,7 @@ std::string tokenize(const Json& job);
 std::string simulate(const Json& job);
 std::string check_engine(const Json& job);
 std::string fuzz(const Json& job);
+std::string host(const Json& job);
 
 // Bytes, as a JSON string of hexadecimal digits.
 std::string hex(const void* data, size_t size);

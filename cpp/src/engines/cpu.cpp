@@ -5,28 +5,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <future>
-#include <thread>
 
+#include "engines/cores.h"
+#include "engines/kernels.h"
 #include "engines/onnx_runtime.h"
-
-#ifdef __linux__
-#include <sched.h>
-#endif
 
 namespace tp {
 namespace {
-
-// 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
-int default_threads() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
-      CPU_COUNT(&allowed) < static_cast<int>(std::thread::hardware_concurrency())) {
-    return CPU_COUNT(&allowed);
-  }
-#endif
-  return 0;
-}
 
 // Aligned zeros. From calloc they take memory only once written, as most cache slots never are.
 std::shared_ptr<char> zeros(size_t size) {
@@ -73,10 +58,12 @@ class CpuCall : public Call {
 
 class CpuEngine : public Engine {
  public:
-  CpuEngine(const Bundle& bundle, int threads) : Engine(bundle.manifest) {
+  CpuEngine(const Bundle& bundle, int threads, bool kernels) : Engine(bundle.manifest) {
     // Loading is mostly packing weights, which a session does on one thread.
     const auto policy = threads == 1 ? std::launch::deferred : std::launch::async;
-    const auto load = [&](const std::string& name) { return OnnxSession(bundle, name, threads); };
+    const auto load = [&](const std::string& name) {
+      return OnnxSession(bundle, name, threads, {}, kernels);
+    };
     std::map<std::string, std::future<OnnxSession>> loading;
     for (const auto& graph : manifest_.graphs)
       loading[graph.first] = std::async(policy, load, graph.first);
@@ -120,8 +107,9 @@ class CpuEngine : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads) {
-  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads());
+std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads, const Warn& warn) {
+  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads(),
+                                     uses_kernels(bundle.manifest, warn));
 }
 
 }  // namespace tp

@@ -5,6 +5,6 @@
 namespace tp {
 
 // ONNX Runtime's CPU provider, with every tensor bound to a fixed buffer.
-std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads);
+std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads, const Warn& warn);
 
 }  // namespace tp

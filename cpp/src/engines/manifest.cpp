@@ -159,6 +159,7 @@ Manifest::Manifest(const Json& fields)
       table_file(fields["text"]["table"].text()),
       packed_tokenizer_file(fields["text"]["packed_tokenizer"].text_or("")),
       self_check_file(fields["self_check"].text_or("")),
+      kernels(fields["kernels"].is_null() ? 0 : fields["kernels"].integer(0, INT64_MAX)),
       limits(read_limits(fields["limits"])),
       audio(read_audio(fields["audio"], limits.context)),
       sampling(read_sampling(fields["sampling"])),

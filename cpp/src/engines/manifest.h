@@ -98,6 +98,7 @@ struct Manifest {
   std::string family, fingerprint, source_name, target, precision, structure_sha256;
   std::string tokenizer_file, table_file;
   std::string packed_tokenizer_file, self_check_file;  // may be empty
+  int64_t kernels;  // the revision of the kernels that its graphs use, or 0 for none
   Limits limits;
   AudioFormat audio;
   SamplingDefaults sampling;

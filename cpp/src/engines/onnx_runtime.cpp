@@ -3,9 +3,26 @@
 #include <onnxruntime_c_api.h>
 
 #include <algorithm>
+#include <cstdlib>
+
+#ifdef TALKPORT_WITH_KERNELS
+#include "library.h"
+#endif
 
 namespace tp {
 namespace {
+
+// ONNX Runtime reads this variable as its first environment is made. Its DisableTelemetryEvents
+// comes too late: by then it has stored an identifier and logged an event. Setting a variable is
+// unsafe beside other threads, so this is done as the library loads, which is usually before main.
+[[maybe_unused]] const bool kTelemetrySettled = [] {
+  constexpr const char* kName = "ORT_DISABLE_TELEMETRY";
+#ifdef _WIN32
+  return std::getenv(kName) || _putenv_s(kName, "1") == 0;
+#else
+  return setenv(kName, "1", /*overwrite=*/0) == 0;
+#endif
+}();
 
 const OrtApi& ort() {
   static const OrtApi* const api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
@@ -100,7 +117,7 @@ bool agrees(const OrtSession* session, const std::vector<TensorSpec>& specs, Cou
 }  // namespace
 
 OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
-                         const Settings& cuda)
+                         const Settings& cuda, [[maybe_unused]] bool kernels)
     : name_(graph),
       graph_(bundle.manifest.graphs.at(graph)),
       device_(cuda.empty() ? -1 : std::stoi(cuda.at("device_id"))),
@@ -112,6 +129,9 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
   } else {
     add_cuda(options.get(), cuda);
   }
+#ifdef TALKPORT_WITH_KERNELS
+  if (kernels) check_ort(RegisterCustomOps(options.get(), OrtGetApiBase()));
+#endif
   const Path path = bundle.path(graph_.file);
   OrtSession* session = nullptr;
   check_ort(ort().CreateSession(environment_.get(), path.c_str(), options.get(), &session),

@@ -20,7 +20,7 @@ class OnnxSession {
  public:
   // With no `cuda` settings it runs on the CPU. For `threads`, 0 is ONNX Runtime's own choice.
   OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
-              const Settings& cuda = {});
+              const Settings& cuda = {}, bool kernels = false);
 
   // One run over memory on the session's device, which must outlive the result.
   Launch bind(int64_t length, const Addresses& addresses, const Settings& run_settings = {}) const;

@@ -14,7 +14,7 @@ std::unique_ptr<Engine> open_engine(const Bundle& bundle, int threads, int devic
   }
   const std::string& target = bundle.manifest.target;
   if (target == "cpu") {
-    if (device == TALKPORT_DEFAULT) return open_cpu_engine(bundle, threads);
+    if (device == TALKPORT_DEFAULT) return open_cpu_engine(bundle, threads, warn);
     throw input_error(
         {"GPU ", device, " was asked for, but ", bundle.folder.u8string(),
          " was exported for the CPU. Export with --target tensorrt or --target cuda."});

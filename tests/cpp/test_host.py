@@ -1,0 +1,89 @@
+"""The library takes the cores and the kernels that Python does, and turns telemetry off too."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import talkport
+from talkport.engines.cores import default_threads
+from talkport.engines.manifest import KERNELS_REVISION
+from tests.cpp.probe import BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
+from tests.engines.hosts import ONE_CORE, QUOTAS, make_host
+from tests.engines.revisions import relabelled
+from tests.support import FAMILIES, seeded
+
+pytestmark = pytest.mark.cpp
+
+REQUEST = {"text": "Hello there.", "seed": "1", "top_k": 5, "max_frames": 6}
+
+
+@pytest.fixture
+def int8(bundles):
+    return bundles("qwen3-tts-wide", "int8")
+
+
+def speak(*folders, build=BUILD):
+    return probe("speak", [{"bundle": folder} for folder in folders], build, **REQUEST)
+
+
+def in_python(folder):
+    with talkport.load(folder, threads=1) as tts:
+        return tts.speak(REQUEST["text"], sampling=seeded(1), max_frames=6, raw=True).audio
+
+
+def test_quotas(tmp_path):
+    hosts = [*QUOTAS.values(), (ONE_CORE, 1)]
+    roots = [make_host(tmp_path / str(i), files) for i, (files, _) in enumerate(hosts)]
+    answers = probe("host", [{"root": root} for root in roots], SANITIZED)
+    assert [answer["quota"] or None for answer in answers] == [cores for _, cores in hosts]
+    assert [answer["threads"] for answer in answers] == list(map(default_threads, roots))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_speech_on_the_kernels_equals_pythons(bundles, name):
+    folder = bundles(name, "int8")
+    expected = in_python(folder)
+    assert expected.any()
+    for build in BUILD, SANITIZED / "as-python":
+        (answer,) = speak(folder, build=build)
+        assert (answer["status"], answer.get("warnings")) == (OK, ""), answer
+        np.testing.assert_array_equal(answer["audio"], expected)
+
+
+def test_the_kernels_run_on_the_oldest_onnx_runtime(int8):
+    """Its own operators round otherwise than Python's do."""
+    (answer,) = speak(int8, build=SANITIZED)
+    assert (answer["status"], answer.get("warnings")) == (OK, ""), answer
+    assert answer["audio"].any()
+
+
+def test_they_can_be_switched_off_and_a_later_revision_does_without(int8, copy_of, monkeypatch):
+    newer = relabelled(copy_of(int8), kernels=KERNELS_REVISION + 1)
+    first, fast, again = speak(newer, int8, newer)
+    assert (first["warnings"].count("Upgrade talkport"), again["warnings"]) == (1, "")
+    monkeypatch.setenv("TALKPORT_KERNELS", "off")
+    (slow,) = speak(int8)
+    assert slow["warnings"] == ""
+    assert not np.array_equal(fast["audio"], slow["audio"])  # they round differently
+    for answer in first, slow:
+        np.testing.assert_array_equal(answer["audio"], in_python(int8))
+
+
+def test_an_unknown_instruction_set_is_refused_with_those_that_work(int8, monkeypatch):
+    monkeypatch.setenv("TALKPORT_KERNELS", "sse9")
+    (answer,) = speak(int8, build=SANITIZED)
+    for words in "TALKPORT_KERNELS is 'sse9'", "portable":
+        check_refused(answer, ENGINE_ERROR, words)
+
+
+@pytest.mark.parametrize(("chosen", "seen"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
+def test_telemetry_is_off_once_it_is_loaded_unless_the_user_chose(chosen, seen):
+    """No model is loaded, so ONNX Runtime never starts."""
+    program = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1]); read = ctypes.CDLL(None).getenv; "
+        "read.restype = ctypes.c_char_p; print(read(b'ORT_DISABLE_TELEMETRY').decode(), end='')"
+    )
+    line = sys.executable, "-c", program, BUILD / "libtalkport.so"
+    assert subprocess.check_output(line, env=chosen, text=True) == seen
