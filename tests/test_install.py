@@ -1,8 +1,11 @@
 """The package as users get it: installed in a fresh environment, and run outside the checkout."""
 
 import importlib.metadata
+import json
+import os
 import subprocess
 import sys
+import sysconfig
 import wave
 from urllib.parse import quote
 
@@ -25,12 +28,14 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def install(folder, *requirements):
+def install(folder, *requirements, **variables):
     """Returns a function that runs the new environment's commands."""
 
     def run(command, *arguments, check=True):
         line = [folder / "env" / "bin" / command, *arguments]
-        return subprocess.run(line, cwd=folder, check=check, capture_output=not check)
+        return subprocess.run(
+            line, cwd=folder, env=os.environ | variables, check=check, capture_output=not check
+        )
 
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
     run("pip", "install", "--quiet", "--no-compile", *requirements)
@@ -44,6 +49,14 @@ def check_speaks(run, folder, model):
         assert any(file.readframes(5 * 24))
 
 
+def kernels_of(run, bundle):
+    return json.loads(run("talkport", "info", bundle, "--json", check=False).stdout)["kernels"]
+
+
+def test_the_wheel_is_for_this_platform_and_any_python(wheel):
+    assert wheel.name.endswith(f"-py3-none-{sysconfig.get_platform().replace('-', '_')}.whl")
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_a_full_install_exports_and_speaks(origin, wheel, checkpoints, tmp_path):
     # Older pips reject a git URL without a host.
@@ -51,6 +64,7 @@ def test_a_full_install_exports_and_speaks(origin, wheel, checkpoints, tmp_path)
     run = install(tmp_path, TORCH, f"talkport[cpu,export] @ {url}")
     run("talkport", "export", checkpoints("qwen3-tts-wide"), "-o", "bundle")
     check_speaks(run, tmp_path, "bundle")
+    assert kernels_of(run, "bundle")["instruction_set"]
     if origin == "wheel":
         run("tts-run", "Hello world.", "-m", "demo", "-o", "demo.flac")
     assert run("python", "-c", "import runtime", check=False).returncode != 0
@@ -61,13 +75,20 @@ def test_the_cpu_extra_alone_speaks_from_a_bundle(versions, wheel, bundles, chec
     run = install(tmp_path, f"talkport[cpu] @ {wheel.as_uri()}", *versions)
     assert run("python", "-c", "import torch", check=False).returncode != 0
     check_speaks(run, tmp_path, bundles("qwen3-tts-wide", "int8"))
+    assert kernels_of(run, bundles("qwen3-tts-wide", "int8"))["instruction_set"]
     # Its step multiplies no tokens at all by its text weights.
     run("tts-run", "Hi.", "-m", bundles("higgs-tiny", "int8"), "-o", "b.wav", "--max-frames", "2")
     failed = run("talkport", "export", checkpoints("qwen3-tts-wide"), "-o", "b", check=False)
     assert "[export] extra" in error_line(failed)
 
 
-def test_without_a_back_end_the_error_names_the_extra(wheel, bundle, tmp_path):
-    run = install(tmp_path, wheel)
-    failed = run("tts-run", "Hello.", "-m", bundle, "-o", "a.wav", check=False)
-    assert "[cpu] extra" in error_line(failed)
+def test_without_a_compiler_it_speaks_and_warns_once(bundles, tmp_path):
+    run, int8 = install(tmp_path, ROOT, CXX="", PATH="/nowhere"), bundles("qwen3-tts-wide", "int8")
+    speak = "tts-run", "Hello.", "-m", int8, "-o", "b.wav", "--max-frames", "2"
+    assert "[cpu] extra" in error_line(run(*speak, check=False))  # it has no back end yet
+    run("pip", "install", "--quiet", "--no-compile", "onnxruntime")
+    check_speaks(run, tmp_path, int8)
+    (warning,) = run(*speak, check=False).stderr.decode().splitlines()
+    assert warning.startswith("Warning: Running on ONNX Runtime's own operators")
+    assert "no C++ compiler was found" in warning
+    assert "no C++ compiler was found" in kernels_of(run, int8)["reason"]

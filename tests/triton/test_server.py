@@ -16,6 +16,7 @@ import soundfile
 import talkport
 from talkport import Sampling, TalkportWarning
 from talkport.engines.bundle import open_bundle
+from talkport.engines.kernels import installed_kernels
 from tests.gpu.simulated import Simulator
 from tests.support import ROOT, corrupt_weight, snr
 from tests.triton.client import Call, connect, load
@@ -209,6 +210,18 @@ def test_saved_voices_are_chosen_by_name_and_never_by_path(server, bundles, tmp_
     for path in str(voices["anna"]), str(tmp_path / "anna"), "../voices/anna", "anna.voice":
         error = Call(server, "clones", **SHORT, voice=path).answer().error
         assert error.endswith("Choose from: anna, zoë.")
+
+
+def test_an_int8_bundle_runs_on_the_kernels(server, bundles, monkeypatch):
+    int8 = bundles("qwen3-tts-wide", "int8")
+    write_repository(int8, server.repository, "--name", "int8", "--threads", 1)
+    assert load(server, "int8") is None
+    assert f"int8 has kernels: {installed_kernels().instruction_set}\n" in server.log
+    served = Call(server, "int8", **SHORT).answer().audio
+    for setting in "", "off":
+        monkeypatch.setenv("TALKPORT_KERNELS", setting)
+        with talkport.load(int8, threads=1) as tts:
+            assert np.array_equal(served, from_library(tts, **SHORT)[0]) == (setting != "off")
 
 
 def test_a_model_that_cannot_speak_fails_its_warm_up(server, bundle, copy_of):
