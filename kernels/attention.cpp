@@ -169,15 +169,13 @@ struct WindowAttention {
   }
 };
 
-const std::vector<Type> kThreeFloats(3, Type::kFloat);
-
 }  // namespace
 
 Operator attention_operator() {
   return {{{"", "Norm"}, {"CachedAttention"}},
           6,
-          8,
-          kThreeFloats,
+          {kFloat, kFloat, kFloat, kFloat, kFloat, kInt32, kFloat, kFloat},
+          {kFloat, kFloat, kFloat},
           [](const std::string& name, const Attributes& attributes) -> Kernel {
             return Attention{Heads(attributes),
                              has_part(name, "Norm") ? attributes.real("epsilon") : 0};
@@ -187,8 +185,8 @@ Operator attention_operator() {
 Operator window_attention_operator() {
   return {{{"WindowAttention"}},
           7,
-          7,
-          kThreeFloats,
+          {kFloat, kFloat, kFloat, kFloat, kFloat, kInt32, kInt32},
+          {kFloat, kFloat, kFloat},
           [](const std::string&, const Attributes& attributes) -> Kernel {
             return WindowAttention{Heads(attributes)};
           }};

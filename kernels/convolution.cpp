@@ -1,5 +1,5 @@
 // A streaming causal convolution over [batch, time, channels], with the Snake before it.
-#include "matmul.h"
+#include "winograd.h"
 
 namespace tp::kernels {
 namespace {
@@ -7,11 +7,13 @@ namespace {
 struct Convolution {
   enum Input { kX, kWeights, kBias, kTail, kSteps, kSnake, kInside };
 
+  Index frame_steps;  // for Winograd's method, or else 0
+
   void operator()(Call& call) const {
     const Tensor signal = call.input(kX), weights = call.input(kWeights), bias = call.input(kBias);
     const Index batch = signal.shape[0], length = signal.shape[1], channels = signal.shape[2];
     const Index outputs = bias.shape[0], panels = divide_up(outputs, kPanel);
-    const Index taps = weights.shape[1], tail = call.input(kTail).shape[3];
+    const Index taps = frame_steps ? kWinogradTaps : weights.shape[1], tail = call.input(kTail).shape[3];
     require(channels > 0 && taps > 1 && tail > 0 && tail % (taps - 1) == 0,
             "a convolution's tail does not fit its taps");
     const Index dilation = tail / (taps - 1);
@@ -44,10 +46,16 @@ struct Convolution {
         std::copy_n(x + (b * length + step) * channels, channels, y);
       }
     };
-    const FloatMatrix matrix{panels, taps, channels,
-                             weights.as<float>({panels, taps, channels, kPanel})};
-    convolve(call, matrix, batch, length, dilation, read,
-             {call.output<float>(0, {batch, length, outputs}), outputs, bias.as<float>({outputs})});
+    const Output output{call.output<float>(0, {batch, length, outputs}), outputs,
+                        bias.as<float>({outputs})};
+    if (frame_steps) {
+      const float* at_points = weights.as<float>({kPoints, panels, channels, kPanel});
+      convolve(call, {panels, channels, dilation, frame_steps, at_points}, batch, length, read,
+               output);
+    } else {
+      const FloatMatrix matrix{taps, channels, weights.as<float>({panels, taps, channels, kPanel})};
+      convolve(call, matrix, batch, length, dilation, read, output);
+    }
 
     float* next_tails = call.output<float>(1, tail_shape);
     call.parallel(batch, [&](Index b) {
@@ -73,11 +81,13 @@ struct Convolution {
 }  // namespace
 
 Operator convolution_operator() {
-  return {{{"", "Snake"}, {"", "Masked"}, {"Conv"}},
+  return {{{"", "Snake"}, {"", "Masked"}, {"", "Winograd"}, {"Conv"}},
           5,
-          7,
-          {Type::kFloat, Type::kFloat},
-          [](const std::string&, const Attributes&) -> Kernel { return Convolution{}; }};
+          {kFloat, kFloat, kFloat, kFloat, kInt32, kFloat, kFloat},
+          {kFloat, kFloat},
+          [](const std::string& name, const Attributes& attributes) -> Kernel {
+            return Convolution{has_part(name, "Winograd") ? attributes.count("frame_steps") : 0};
+          }};
 }
 
 }  // namespace tp::kernels

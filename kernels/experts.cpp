@@ -90,8 +90,8 @@ struct Experts {
 Operator experts_operator() {
   return {{{"Experts"}, {"Int8", "Int4", "Float"}},
           4,
-          6,
-          {Type::kFloat},
+          {kFloat, kFloat, kAny, kAny, kFloat, kFloat},
+          {kFloat},
           [](const std::string& name, const Attributes& attributes) -> Kernel {
             return Experts{Storage(name, attributes), attributes.count("per_token"),
                            attributes.count("outer"), attributes.count("inner")};

@@ -82,17 +82,19 @@ class NodeAttributes : public Attributes {
 struct Node {
   Api api;
   Kernel kernel;
+  std::vector<Tensor> constants;  // for each input; asking ONNX Runtime again would take longer
 };
 
 class NodeCall : public Call {
  public:
-  NodeCall(const Api& api, OrtKernelContext* context) : api_(api), context_(context) {
-    api_.check(api_.KernelContext_GetInputCount(context_, &inputs_));
-  }
+  NodeCall(const Node& node, OrtKernelContext* context)
+      : api_(node.api), constants_(node.constants), context_(context) {}
 
   Tensor input(size_t index) const override {
+    if (index >= constants_.size()) return {};
+    if (constants_[index]) return constants_[index];
     const OrtValue* value = nullptr;
-    if (index < inputs_) api_.check(api_.KernelContext_GetInput(context_, index, &value));
+    api_.check(api_.KernelContext_GetInput(context_, index, &value));
     return value ? api_.view(value) : Tensor{};
   }
 
@@ -126,26 +128,30 @@ class NodeCall : public Call {
   }
 
   const Api& api_;
+  const std::vector<Tensor>& constants_;
   OrtKernelContext* context_;
-  size_t inputs_ = 0;
 };
 
 // Weights are used where the file is mapped. Reading a byte of each page now keeps the page faults,
 // and the disk, out of the first request.
-void page_in_weights(const Api& api, const OrtKernelInfo* info) {
+void page_in(const Tensor& weight) {
   constexpr Index kPageBytes = 4096;
+  const Index bytes = weight.shape.count() * (weight.type == kFloat ? sizeof(float) : 1);
+  const auto* start = static_cast<const volatile char*>(weight.data);
+  for (Index at = 0; at < bytes; at += kPageBytes) static_cast<void>(start[at]);
+}
+
+std::vector<Tensor> find_constants(const Api& api, const OrtKernelInfo* info) {
   size_t inputs = 0;
   api.check(api.KernelInfo_GetInputCount(info, &inputs));
+  std::vector<Tensor> constants(inputs);
   for (size_t i = 0; i < inputs; ++i) {
     int is_constant = 0;
     const OrtValue* value = nullptr;
     api.check(api.KernelInfoGetConstantInput_tensor(info, i, &is_constant, &value));
-    if (!is_constant) continue;
-    const Tensor weight = api.view(value);
-    const Index bytes = weight.shape.count() * (weight.type == Type::kFloat ? sizeof(float) : 1);
-    const auto* start = static_cast<const volatile char*>(weight.data);
-    for (Index at = 0; at < bytes; at += kPageBytes) static_cast<void>(start[at]);
+    if (is_constant) page_in(constants[i] = api.view(value));
   }
+  return constants;
 }
 
 struct NamedOperator : CustomOp {
@@ -161,8 +167,10 @@ struct NamedOperator : CustomOp {
     version = abi::kVersion;
     GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
     GetExecutionProviderType = [](const CustomOp*) -> const char* { return nullptr; };  // the CPU
-    GetInputType = [](const CustomOp*, size_t) { return abi::kAnyType; };
-    GetInputTypeCount = [](const CustomOp* op) { return of(op).definition.inputs; };
+    GetInputType = [](const CustomOp* op, size_t i) {
+      return static_cast<int>(of(op).definition.inputs[i]);
+    };
+    GetInputTypeCount = [](const CustomOp* op) { return of(op).definition.inputs.size(); };
     GetInputCharacteristic = [](const CustomOp* op, size_t i) {
       return i < of(op).definition.required_inputs ? abi::kRequired : abi::kOptional;
     };
@@ -176,14 +184,14 @@ struct NamedOperator : CustomOp {
                         void** node) {
       const Api api(raw);
       return api.as_status([&] {
-        page_in_weights(api, info);
-        *node = new Node{api, of(op).definition.make(of(op).name, NodeAttributes(api, info))};
+        *node = new Node{api, of(op).definition.make(of(op).name, NodeAttributes(api, info)),
+                         find_constants(api, info)};
       });
     };
     KernelComputeV2 = [](void* state, OrtKernelContext* context) {
       const Node& node = *static_cast<Node*>(state);
       return node.api.as_status([&] {
-        NodeCall call(node.api, context);
+        NodeCall call(node, context);
         node.kernel(call);
       });
     };

@@ -65,8 +65,8 @@ Operator linear_operator() {
            {"", "Residual"},
            {"Int8", "Int4", "Float"}},
           2,
-          6,
-          {Type::kFloat},
+          {kFloat, kAny, kFloat, kAny, kFloat, kFloat},
+          {kFloat},
           make_linear};
 }
 

@@ -1,15 +1,12 @@
 #include "matmul.h"
 
-#include <atomic>
-
 namespace tp::kernels {
 namespace {
 
 // A task is long enough to hide its start, and short enough for the threads to end together.
 constexpr Index kTaskBytes = 64 << 10;  // of a quantised matrix
-constexpr Index kTaskPanels = 3;        // of a float one, which is what the widest routine takes
 constexpr Index kTaskInputs = 4096;     // to round
-constexpr Index kLineFloats = 16;
+constexpr Index kMostStreams = 4;       // panels that a routine reads side by side
 
 Format format_of(Index bits, Index block) {
   if (bits == 8 && block == 128) return Format::kInt8By128;
@@ -70,7 +67,7 @@ void Matrices::multiply(Call& call, const std::vector<Product>& products, const 
   if (products.empty() || products[0].rows == 0) return;
   if (!floats_) return multiply_quantized(call, products, read, output);
   for (const Product& product : products) {
-    const FloatMatrix matrix{panels_, 1, inputs_,
+    const FloatMatrix matrix{1, inputs_,
                              floats_ + product.which * panels_ * inputs_ * kPanel};
     convolve(
         call, matrix, 1, product.rows, 1,
@@ -114,7 +111,7 @@ void Matrices::multiply_quantized(Call& call, const std::vector<Product>& produc
     }
   });
 
-  const Index task_panels = 2 * divide_up(kTaskBytes, 2 * first_.panel_bytes);
+  const Index task_panels = kMostStreams * divide_up(kTaskBytes, kMostStreams * first_.panel_bytes);
   const Index tasks = divide_up(panels_, task_panels);
   call.parallel(products.size() * tasks, [&](Index task) {
     const Product& product = products[task / tasks];
@@ -130,19 +127,16 @@ void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, 
   if (batch == 0 || length == 0) return;
   const Routines& run = routines();
   const std::vector<Tile> tiles = cut_tiles(batch, length);
-  const Index tail = (matrix.taps - 1) * dilation, tasks = divide_up(matrix.panels, kTaskPanels);
-  // An odd number of cache lines, so that a tile's rows do not all compete for the same few places.
-  const Index stride = (divide_up(matrix.inputs, kLineFloats) | 1) * kLineFloats;
-
-  // A thread keeps a tile's inputs for as long as its tasks are of that tile.
-  static std::atomic<uint64_t> tiles_so_far{1};
-  const uint64_t first_id = tiles_so_far.fetch_add(tiles.size());
+  const Index panels = divide_up(output.width, kPanel);
+  const Index tail = (matrix.taps - 1) * dilation, tasks = divide_up(panels, kWidestTile);
+  const Index stride = row_stride(matrix.inputs);
+  const uint64_t first_id = Held::new_ids(tiles.size());
   call.parallel(tiles.size() * tasks, [&](Index task) {
     thread_local Scratch<float> memory;
     thread_local Windows windows;
-    thread_local uint64_t held = 0;
+    thread_local Held held;
     const auto [signals, steps] = tiles[task / tasks];
-    if (const uint64_t id = first_id + task / tasks; held != id) {
+    if (held.changes_to(first_id + task / tasks)) {
       float* row =
           memory.reserve((signals.end - signals.first) * (steps.end - steps.first + tail) * stride);
       windows.count = 0;
@@ -153,10 +147,9 @@ void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, 
           if (step < steps.end) windows.starts[windows.count++] = row;
         }
       }
-      held = id;
     }
-    const Index first = task % tasks * kTaskPanels;
-    run.convolve(matrix, windows, {first, std::min(first + kTaskPanels, matrix.panels)},
+    const Index first = task % tasks * kWidestTile;
+    run.convolve(matrix, windows, {first, std::min(first + kWidestTile, panels)},
                  output.from_row(signals.first * length + steps.first));
   });
 }

@@ -2,6 +2,9 @@
 // a norm, SwiGLU or Snake is applied as the row is read, and never written to memory as a tensor.
 #pragma once
 
+#include <atomic>
+#include <utility>
+
 #include "operator.h"
 
 namespace tp::kernels {
@@ -44,5 +47,24 @@ class Matrices {
 // those through the whole batch. With one tap, this is a matrix product.
 void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, Index dilation,
               const RowReader& read, const Output& output);
+
+// Floats from one row of a tile to the next. It is an odd number of cache lines, so that the rows
+// do not all compete for the same few places in the cache.
+constexpr Index row_stride(Index inputs) { return (divide_up(inputs, 16) | 1) * 16; }
+
+// Says which tile's inputs a thread has prepared, so that its next task can use them again.
+class Held {
+ public:
+  // The first of `count` that no other call has had.
+  static uint64_t new_ids(Index count) {
+    static std::atomic<uint64_t> next{1};
+    return next.fetch_add(count);
+  }
+
+  bool changes_to(uint64_t id) { return std::exchange(id_, id) != id; }
+
+ private:
+  uint64_t id_ = 0;
+};
 
 }  // namespace tp::kernels

@@ -22,7 +22,6 @@ namespace tp::kernels::abi {
 constexpr uint32_t kVersion = 17;
 constexpr int kFailed = 1;                     // OrtErrorCode
 constexpr int kRequired = 0, kOptional = 1;    // OrtCustomOpInputOutputCharacteristic
-constexpr int kAnyType = 0;                    // ONNXTensorElementDataType
 constexpr int kDefaultMemory = 0;              // OrtMemType
 using Shaped = OrtTensorTypeAndShapeInfo;
 
@@ -40,7 +39,6 @@ using Shaped = OrtTensorTypeAndShapeInfo;
   X(GetTensorTypeAndShape, 65, OrtStatus*(const OrtValue*, Shaped**))                           \
   X(KernelInfoGetAttribute_float, 85, OrtStatus*(const OrtKernelInfo*, const char*, float*))    \
   X(KernelInfoGetAttribute_int64, 86, OrtStatus*(const OrtKernelInfo*, const char*, int64_t*))  \
-  X(KernelContext_GetInputCount, 88, OrtStatus*(const OrtKernelContext*, size_t*))              \
   X(KernelContext_GetInput, 90, OrtStatus*(const OrtKernelContext*, size_t, const OrtValue**))  \
   X(KernelContext_GetOutput, 91,                                                                \
     OrtStatus*(OrtKernelContext*, size_t, const int64_t*, size_t, OrtValue**))                  \

@@ -18,7 +18,9 @@
 
 namespace tp::kernels {
 
-enum class Type { kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7 };  // as ONNX numbers them
+enum class Type { kAny = 0, kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7 };  // as ONNX numbers them
+
+constexpr Type kAny = Type::kAny, kFloat = Type::kFloat, kInt32 = Type::kInt32;
 
 inline void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
@@ -71,7 +73,7 @@ constexpr Type kTypeOf = std::is_same_v<T, float>     ? Type::kFloat
                                                       : Type::kInt64;
 
 struct Tensor {
-  Type type{};  // none of them, for an optional input that was left out
+  Type type{};  // zero for an optional input that was left out
   Shape shape;
   void* data = nullptr;
 
@@ -133,8 +135,8 @@ using Kernel = std::function<void(Call&)>;
 // An ONNX function cannot ask which inputs it has, so each combination has a name of its own.
 struct Operator {
   std::vector<std::vector<std::string>> name_parts;  // a name has one of each, in order
-  size_t required_inputs, inputs;
-  std::vector<Type> outputs;
+  size_t required_inputs;
+  std::vector<Type> inputs, outputs;
   Kernel (*make)(const std::string& name, const Attributes& attributes);
 
   std::vector<std::string> names() const {

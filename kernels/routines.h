@@ -15,6 +15,9 @@ using Index = int64_t;
 // for several outputs and no sum runs across its lanes.
 constexpr Index kPanel = 16;
 
+constexpr Index kWidestTile = 3;  // the most panels that a float routine takes at once
+constexpr Index kPoints = 10;     // of a Winograd tile
+
 struct Span {
   Index first, end;
 };
@@ -42,7 +45,7 @@ struct RoundedRows {
 };
 
 struct FloatMatrix {
-  Index panels, taps, inputs;
+  Index taps, inputs;
   const float* weights;  // [panels, taps, inputs, kPanel]
 };
 
@@ -77,6 +80,9 @@ struct Routines {
   void (*round)(const float* x, const QuantizedMatrix&, const RoundedRows&, Index row);
   void (*multiply)(const QuantizedMatrix&, const RoundedRows&, Span panels, const Output&);
   void (*convolve)(const FloatMatrix&, const Windows&, Span panels, const Output&);
+  // y[i] = the sum of matrix[i][p] * x[p], plus any `bias`, for `count` rows of `size`.
+  void (*combine)(const float (*matrix)[kPoints], Index count, const float* const* x,
+                  const float* bias, Index size, float* const* y);
 
   void (*normalize)(const float* x, const float* scale, float epsilon, Index size, float* y);
   void (*swiglu)(const float* gate_up, Index size, float* y);

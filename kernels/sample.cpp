@@ -80,8 +80,8 @@ struct Sample {
 Operator sample_operator() {
   return {{{"", "LateTemperature"}, {"Sample"}},
           3,
-          3,
-          {Type::kInt32},
+          {kFloat, kFloat, kFloat},
+          {kInt32},
           [](const std::string& name, const Attributes& attributes) -> Kernel {
             return Sample{has_part(name, "LateTemperature"), attributes.count("max_top_k")};
           }};

@@ -1,5 +1,8 @@
 """What must hold for every family alike."""
 
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +14,7 @@ from talkport.exporter.families import read_model
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.verify import verify
 from tests.reference.recording import CODEC_CASE, RECORDED, load_recording
-from tests.support import FAMILIES, Rig, cosine, snr
+from tests.support import FAMILIES, Rig, cosine, seeded, snr
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
@@ -77,3 +80,28 @@ def test_no_text_can_spell_a_control_token(family, bundles, spelling):
         len(getattr(spelled, part)) - len(getattr(plain, part)) for part in ("embeds", "words")
     )
     assert added > 6  # a control token would be one
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_stock_onnx_runtime_runs_the_same_bundle(family, bundles, monkeypatch, precision):
+    case = cases(family)[0]
+    on_kernels = Rig(bundles(family, precision))
+    monkeypatch.setenv("TALKPORT_KERNELS", "off")
+    rigs = Rig(bundles(family, precision)), on_kernels
+    logits = (rig.forced_logits(case.steps, **case.options) for rig in rigs)
+    for expected, found in zip(*logits, strict=True):
+        # Far nearer than the 40 dB that int8's weights leave, but rounded otherwise.
+        assert (100 if precision == "fp32" else 70) < snr(expected, found) < 200
+    codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:20]
+    assert 100 < snr(*(rig.decode(codes, 7) for rig in rigs)) < 200
+
+
+def test_int8_speech_is_the_same_to_the_bit_in_a_batch_and_on_any_threads(family, bundles):
+    def speak(tts, seed):
+        speech = tts.speak("Hello there." * (1 + seed), sampling=seeded(seed), max_frames=20)
+        return speech.codes, speech.audio
+
+    with talkport.load(bundles(family, "int8"), threads=1) as tts:
+        alone = [speak(tts, seed) for seed in range(4)]
+    with talkport.load(bundles(family, "int8"), threads=3) as tts, ThreadPoolExecutor(4) as pool:
+        np.testing.assert_equal(list(pool.map(functools.partial(speak, tts), range(4))), alone)

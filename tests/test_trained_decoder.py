@@ -74,7 +74,7 @@ def our_logits(folder, ids, precision, scratch):
 
 
 # Guards, not targets. Four bits fewer make the rounding's variance, and so the KL, 256 times as
-# large; int8 rounds the activations too. A fault in a layout gives several nats.
+# large. A fault in a layout gives several nats.
 @pytest.mark.parametrize(("precision", "most_kl"), [("fp32", 1e-6), ("int8", 0.05), ("int4", 0.5)])
 def test_its_predictions_are_those_of_transformers(folder, upstream, tmp_path, precision, most_kl):
     expected, found = upstream["logits"], our_logits(folder, upstream["ids"], precision, tmp_path)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from talkport.exporter.kernels import winograd
 from talkport.exporter.kernels.nodes import call_kernel
 from talkport.exporter.kernels.panels import PanelMatrix, by_panel
 from talkport.exporter.layers.convolution import (
@@ -25,6 +26,9 @@ from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.lowering import FLOAT_PANELS
 from talkport.exporter.weights import Constant, derive
+
+# Channels, and steps in a frame. With fewer, the transforms or the larger weights eat up the gain.
+_WINOGRAD_FROM = 16
 
 
 def channels_last(chain: Chain) -> Chain:
@@ -110,7 +114,12 @@ class _Conv(Carrier):
         if isinstance(snake, Snake):
             both = snake.frequency.weight, snake.gain.weight
             self.snake = Constant(derive(lambda *ws: torch.stack(ws).flatten(1), *both))
-        if self.tail:  # [panels, taps, inputs, 16]
+        self.winograd = (
+            kernel.shape[2] == winograd.TAPS and min(*kernel.shape[:2], self.rate) >= _WINOGRAD_FROM
+        )
+        if self.winograd:
+            self.kernel = Constant(derive(winograd.at_points, kernel))
+        elif self.tail:  # [panels, taps, inputs, 16]
             self.kernel = Constant(derive(lambda w: by_panel(w.transpose(1, 2)), kernel))
         else:
             self.matrix = PanelMatrix([derive(lambda w: w.squeeze(2), kernel)], FLOAT_PANELS)
@@ -122,9 +131,9 @@ class _Conv(Carrier):
             assert residual is None
             inside, tail = tails.inside(self), tails.tails[self]
             y, tails.tails[self] = call_kernel(
-                f"{before}{'Masked' * (inside is not None)}Conv",
+                f"{before}{'Masked' * (inside is not None)}{'Winograd' * self.winograd}Conv",
                 [x, self.kernel.value, self.bias.value, tail, tails.steps(self), snake, inside],
-                {"dilations": [1, self.dilation]},
+                {"dilations": [1, self.dilation], "frame_steps": self.rate},
                 (*x.shape[:2], self.outputs),
                 tail.shape,
             )

@@ -42,7 +42,12 @@ class Experts(nn.Module):
         self.router = Linear(weights.router, form=exact)
         self.shared_gate = Linear(weights.shared_gate, form=exact)
         self.shared = MLP(weights.shared, lowering)
-        self.routed = (_Kernel if lowering.kernels else _Gathered)(weights, lowering)
+        form = lowering.matrices
+        self.routed = (
+            ExpertKernel(weights, form)
+            if isinstance(form, Panels)
+            else _Gathered(weights, lowering)
+        )
 
     def forward(self, residual: Tensor, norm: RMSNorm) -> Tensor:
         x = norm(residual)
@@ -50,13 +55,12 @@ class Experts(nn.Module):
         return residual + y
 
 
-class _Kernel(nn.Module):
+class ExpertKernel(nn.Module):
     """Both widths are padded to whole blocks, which the operator's function needs."""
 
-    def __init__(self, weights: ExpertWeights, lowering: Lowering) -> None:
+    def __init__(self, weights: ExpertWeights, form: Panels) -> None:
         super().__init__()
-        form, (count, *widths) = lowering.matrices, weights.sizes
-        assert isinstance(form, Panels)
+        count, *widths = weights.sizes
         outer, inner = (padded(width, form.block) for width in widths)
 
         def stack(matrices: Sequence[Weight], rows: int, columns: int) -> PanelStack:

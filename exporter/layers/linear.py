@@ -44,16 +44,14 @@ class Linear(nn.Module):
         residual: Tensor | None = None,
     ) -> Tensor:
         """After a `norm` or, if `gated`, a SwiGLU, and plus a `residual`: one kernel on a CPU."""
-        y: Tensor
         if not isinstance(self.matrix, PanelMatrix):
-            y = self(norm(x) if norm else swiglu(x) if gated else x)
+            y: Tensor = self(norm(x) if norm else swiglu(x) if gated else x)
             return y if residual is None else residual + y
         bias = self.bias.value if self.bias else None
         if norm:
-            y = self.matrix(x, "Norm", norm.scale.value, bias, residual, epsilon=norm.eps)
-        else:
-            y = self.matrix(x, "SwiGLU" * gated, None, bias, residual)
-        return y
+            scale = norm.scale.value
+            return self.matrix.forward(x, "Norm", scale, bias, residual, epsilon=norm.eps)
+        return self.matrix.forward(x, "SwiGLU" * gated, None, bias, residual)
 
 
 class _FloatMatrix(nn.Module):
@@ -94,12 +92,10 @@ class PickedLinear(nn.Module):
             self.matrices = Table(flat, lowering.tables)
 
     def forward(self, x: Tensor, index: Tensor) -> Tensor:
-        y: Tensor
         if isinstance(self.matrices, PanelMatrix):
-            y = self.matrices(x, "Pick", index)
-        else:
-            y = x @ self.matrices(index).reshape(self.outputs, -1).t()
-        return y
+            return self.matrices.forward(x, "Pick", index)
+        matrix: Tensor = self.matrices(index)
+        return x @ matrix.reshape(self.outputs, -1).t()
 
 
 class Table(nn.Module):

@@ -11,6 +11,7 @@ using Floats = float __attribute__((vector_size(32)));
 using Ints = int32_t __attribute__((vector_size(32)));
 using Sums = Ints;
 constexpr RegisterTile kIntegerTile{4, 1}, kFloatTile{6, 1};
+constexpr int kStreams = 4;
 
 TALKPORT_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return _mm256_fmadd_ps(a, b, c);

@@ -4,6 +4,7 @@ using Floats = float __attribute__((vector_size(64)));
 using Ints = int32_t __attribute__((vector_size(64)));
 using Sums = Ints;
 constexpr RegisterTile kIntegerTile{8, 2}, kFloatTile{8, 3};
+constexpr int kStreams = 4;
 
 TALKPORT_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return _mm512_fmadd_ps(a, b, c);

@@ -89,3 +89,21 @@ void convolve(const FloatMatrix& matrix, const Windows& windows, Span panels,
     convolve_panels(panels.end - panel, matrix, windows, panel, output);
   }
 }
+
+void combine(const float (*matrix)[kPoints], Index count, const float* const* x, const float* bias,
+             Index size, float* const* y) {
+  for (Index i = 0; i < size; i += kLanes) {
+    Floats values[kPoints];
+    TALKPORT_UNROLL
+    for (int p = 0; p < kPoints; ++p) values[p] = load(x[p] + i, size - i);
+    const Floats start = bias ? load(bias + i, size - i) : Floats{};
+    for (Index row = 0; row < count; ++row) {
+      Floats sums[2] = {start, Floats{}};  // two, so that each waits less for the last
+      TALKPORT_UNROLL
+      for (int p = 0; p < kPoints; ++p) {
+        sums[p % 2] = multiply_add(splat(matrix[row][p]), values[p], sums[p % 2]);
+      }
+      store(y[row] + i, sums[0] + sums[1], size - i);
+    }
+  }
+}

@@ -44,8 +44,10 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
     const RoundedRows::Block* row_blocks = rows.blocks + b * rows.count + row;
     const int16_t* x = rows.levels + (b * rows.count + row) * kBlock;
     const float* scales = matrix.scales + (panel * blocks + b) * kPanel;
-    prefetch<2>(scales, 2 * kPanels * blocks * kPanel * sizeof(float));
-    if (kPanels > 1) prefetch<2>(scales, (2 * kPanels + 1) * blocks * kPanel * sizeof(float));
+    TALKPORT_UNROLL
+    for (int p = 0; p < kPanels; ++p) prefetch<2>(scales, (kPanels + p) * blocks * kLine);
+    // After each panel's end comes the start of the one that takes its place.
+    const Index skip = ahead.offset >= panel_bytes ? (kPanels - 1) * panel_bytes : 0;
     Sums sums[kRows][kVectors];
     TALKPORT_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
@@ -53,9 +55,10 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
     }
     for (int group = 0; group < kBlock; group += 2 * kPairs, line += kLine) {
       TALKPORT_UNROLL
-      for (int p = 0; p < kPanels; ++p, ahead.offset += ahead.step) {
-        prefetch<2>(first_line, ahead.offset);
+      for (int p = 0; p < kPanels; ++p) {
+        prefetch<kRows == 1 ? 3 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
       }
+      ahead.offset += ahead.step;
       TALKPORT_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
         Ints weights[kVectors];
@@ -108,7 +111,7 @@ void multiply_batch(const QuantizedMatrix& matrix, const RoundedRows& rows, Inde
   const Index tiles = (rows.count + kIntegerTile.rows - 1) / kIntegerTile.rows;
   for (Index tile = 0; tile < tiles; ++tile) {
     const Index row = rows.count * tile / tiles, end = rows.count * (tile + 1) / tiles;
-    const Ahead ahead = share_of_next(kPanels * matrix.panel_bytes, tile, tiles);
+    const Ahead ahead = share_of_next(matrix.panel_bytes, tile, tiles);
     multiply_rows<kBits, kBlock, kPanels>(end - row, matrix, rows, row, panel, ahead, output);
   }
 }
@@ -118,9 +121,10 @@ void multiply_panels(const QuantizedMatrix& matrix, const RoundedRows& rows, Spa
                      const Output& output) {
   Index panel = panels.first;
   if (rows.count == 1) {
-    // Bound by memory. The processor's own prefetching stops at the end of each page.
-    for (; panel < panels.end; ++panel) {
-      multiply_tile<kBits, kBlock, 1, 1>(matrix, rows, 0, panel, {4096, kLine}, output);
+    // Bound by memory. A core reads several streams faster than one, and its own prefetching
+    // stops at the end of each page.
+    for (constexpr Ahead kAhead{2048, kLine}; panel + kStreams <= panels.end; panel += kStreams) {
+      multiply_tile<kBits, kBlock, 1, kStreams>(matrix, rows, 0, panel, kAhead, output);
     }
   }
   for (; panel + kIntegerTile.panels <= panels.end; panel += kIntegerTile.panels) {

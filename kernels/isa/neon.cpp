@@ -13,6 +13,7 @@ struct Sums {
   int32x4_t low, high;
 };
 constexpr RegisterTile kIntegerTile{3, 1}, kFloatTile{6, 1};
+constexpr int kStreams = 2;
 
 TALKPORT_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
   return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));

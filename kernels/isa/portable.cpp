@@ -12,6 +12,7 @@ using Floats = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 using Sums = Ints;
 constexpr RegisterTile kIntegerTile{2, 1}, kFloatTile{2, 1};
+constexpr int kStreams = 2;
 
 TALKPORT_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
 TALKPORT_INLINE float add_lanes(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }

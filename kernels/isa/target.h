@@ -6,6 +6,7 @@
 //   multiply_add(a, b, c), add_lanes(Floats)
 //   start_sums(int32_t), dot(Sums, Ints a, Ints b), finish(Sums): each lane of a and b is two int16
 //   kIntegerTile, kFloatTile   how many rows and panels of sums the registers hold
+//   kStreams                   how many panels a single row takes at once
 //
 // The standard headers come first, and so stay outside the target: the linker may hand any file's
 // copy of an inline function to all the others.

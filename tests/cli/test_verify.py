@@ -47,7 +47,7 @@ def test_the_checkpoint_must_be_named_and_be_the_right_one(bundle, checkpoints):
 def test_the_command_prints_a_table_and_exits_by_the_result(bundle, checkpoints, copy_of):
     good = run("talkport", "verify", bundle, "--checkpoint", checkpoints(WIDE), "--json")
     assert (good.returncode, json.loads(good.stdout)["passed"]) == (0, True)
-    corrupt_weight(folder := copy_of(bundle), "predictor", "heads.2", 0.05)
+    corrupt_weight(folder := copy_of(bundle), "predictor", "heads", 0.05)
     bad = run("talkport", "verify", folder, "--checkpoint", checkpoints(WIDE))
     rows = [line.split() for line in bad.stdout.decode().splitlines()[1:]]
     assert [(row[0], row[-1]) for row in rows] == [

@@ -5,8 +5,15 @@ from unittest import mock
 import onnxruntime
 from torch.export import ExportedProgram
 
+from talkport.engines.kernels import LIBRARY
 from talkport.exporter import tracing
 from talkport.exporter.stages.stage import Stage
+
+
+def open_on_kernels(model):
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(LIBRARY))
+    return onnxruntime.InferenceSession(model, options)
 
 
 def compile_stage(folder, inputs, outputs, function, **modules):
@@ -23,5 +30,5 @@ def compile_stage(folder, inputs, outputs, function, **modules):
     # An operator that needs decomposing would have its stage traced three more times.
     with mock.patch.object(ExportedProgram, "run_decompositions", side_effect=AssertionError):
         tracing.save(tracing.trace(stage), folder / "stage.onnx", lambda share: None)
-    session = onnxruntime.InferenceSession(folder / "stage.onnx")
+    session = open_on_kernels(folder / "stage.onnx")
     return lambda **arrays: session.run(None, arrays)

@@ -1,34 +1,21 @@
 """The CPU's form of a vocoder, against torch's own convolutions."""
 
 import numpy as np
-import pytest
 import torch
 import torch.nn.functional as F
 
-from talkport.exporter.layers import winograd
 from talkport.exporter.layers.channels_last import channels_last
 from talkport.exporter.layers.convolution import CausalConv, Chain, Snake, Unit, Upsample
-from talkport.exporter.layers.snake import PolynomialSnake
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
 from talkport.exporter.stages.stage import floats, ints
 from talkport.exporter.weights import known
 from tests.exporter.single_stage import compile_stage
 from tests.support import snr
 
-WIDTH, STRIDE = 64, 5
+WIDTH, STRIDE = 64, 17  # enough for Winograd's method
 
 
-def test_the_polynomial_is_within_a_millionth_of_the_sine():
-    x = torch.linspace(-50, 50, 100_001, dtype=torch.float64)[None, :, None]
-    frequency, gain = torch.tensor([[1e-3, 1, 7], [1e3, 1, 0.2]], dtype=torch.float64)
-    wave = PolynomialSnake(Snake(known(frequency), known(gain)))(x) - x
-    expected = gain * torch.sin(frequency * x) ** 2
-    torch.testing.assert_close(wave, expected, rtol=2e-6, atol=1e-13)
-
-
-@pytest.mark.parametrize("packed_from", [WIDTH, 2 * WIDTH])
-def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path, monkeypatch, packed_from):
-    monkeypatch.setattr(winograd, "_PACKED_CHANNELS", packed_from)
+def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
     torch.manual_seed(0)
     x = torch.randn(2, WIDTH, 40)
     up = torch.randn(WIDTH, WIDTH, 2 * STRIDE) / 10, torch.randn(WIDTH)

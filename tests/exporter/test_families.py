@@ -4,7 +4,6 @@ import os
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 
@@ -14,6 +13,7 @@ from talkport.exporter.families import read_model
 from tests.checkpoints.higgs import CODEC_FOLDER
 from tests.checkpoints.qwen3_omni import THINKER_SHARD
 from tests.cli.hub import hub_environment, serve_hub
+from tests.exporter.single_stage import open_on_kernels
 from tests.support import GREEDY, Rig, edit_json, run
 
 
@@ -116,18 +116,25 @@ def test_sampling_options_that_higgs_lacks_warn(bundles, options):
         talkport.load(bundles("higgs-tiny")).stream("Hello.", sampling=Sampling(**options))
 
 
-def test_a_higgs_step_gives_its_text_weights_no_token(bundles, tmp_path):
+@pytest.mark.parametrize(
+    ("codes", "audio", "text"),
+    [([[0], [-1], [5]], 3, 0), ([[-1, -1, 3, -1, 4, -1]], 3, 3)],
+    ids=["a step with an idle row", "a prompt"],
+)
+def test_each_token_of_higgs_goes_through_one_mlp(bundles, codes, audio, text):
     folder = bundles("higgs-tiny", "int8")
     model, graph = onnx.load(folder / "talker.onnx"), Rig(folder).manifest.graphs["talker"]
-    products = [n for n in model.graph.node if "Integer" in n.op_type and "side" in n.input[1]]
+    products = [n for n in model.graph.node if n.domain == "talkport" and "side" in n.input[1]]
     # Two matrices for each side of two layers, but nothing reads the last layer's text.
     assert len({node.input[1] for node in products}) == len(products) == 2 * (2 * 2 - 1)
+    products = [node for node in products if "layers.0" in node.input[1]]
     del model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=node.input[0]) for node in products)
-    feeds = {spec.name: np.zeros(spec.sized(3, 1), spec.dtype) for spec in graph.inputs}
-    results = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
-    tokens = {("text" in n.input[1], x.shape[1]) for n, x in zip(products, results, strict=True)}
-    assert tokens == {(True, 0), (False, 1)}
+    feeds = {spec.name: np.zeros(spec.sized(*np.shape(codes)), spec.dtype) for spec in graph.inputs}
+    feeds["codes"] += np.int32(codes)[:, :, None]
+    results = open_on_kernels(model.SerializeToString()).run(None, feeds)
+    tokens = {("text" in n.input[1], len(x)) for n, x in zip(products, results, strict=True)}
+    assert tokens == {(True, text), (False, audio)}
 
 
 @pytest.mark.parametrize("target", ["cpu", "tensorrt"])
@@ -138,13 +145,13 @@ def test_experts_that_are_not_routed_to_are_not_computed(bundles, target):
         values = onnx.numpy_helper.to_array(tensor).copy()
         if ".router." in tensor.name:  # [width, experts]: whatever the sign, three of these win
             values[:] = 0
-            values[0] = [1, 2, 3, -1, -2, -3, 0, 0]
+            values.reshape(-1)[:8] = [1, 2, 3, -1, -2, -3, 0, 0]
         elif ".routed." in tensor.name and values.ndim > 1:
             values.reshape(8, -1)[6:] = np.nan
         tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
     graph = Rig(bundles("omni-tiny")).manifest.graphs["talker"]
     feeds = {spec.name: np.ones(spec.sized(2, 1), spec.dtype) for spec in graph.inputs}
-    (hidden,) = onnxruntime.InferenceSession(model.SerializeToString()).run(["hidden"], feeds)
+    (hidden,) = open_on_kernels(model.SerializeToString()).run(["hidden"], feeds)
     assert np.isfinite(hidden).all()
 
 

@@ -7,7 +7,7 @@ import torch
 
 from talkport.exporter import quantize
 from talkport.exporter.layers.linear import Linear
-from talkport.exporter.lowering import Blocks, Rotated
+from talkport.exporter.lowering import Panels
 from talkport.exporter.stages.stage import floats
 from talkport.exporter.weights import known
 from tests.exporter.single_stage import compile_stage
@@ -31,11 +31,8 @@ def gaussian(seed, *shape):
 
 
 # Rounding leaves a noise of step**2 / 12. With peaks near 2.8 and 2.3 deviations, that is 44 dB for
-# 8 bits, less 3 for rounding the activations too, and 21.5 dB for 4. Rows of 320 peak near 3.1
-# deviations and their pairs near 4, which together is 38.8 dB.
-@pytest.mark.parametrize(
-    ("form", "decibels"), [(Blocks(8, 128), 40), (Blocks(4, 32), 21), (Rotated(), 38)]
-)
+# 8 bits and 21.5 dB for 4. Activations, at 16 bits, add nothing to it.
+@pytest.mark.parametrize(("form", "decibels"), [(Panels(8, 128), 43), (Panels(4, 32), 21)])
 def test_the_error_is_that_of_rounding(tmp_path, form, decibels):
     weight, x = gaussian(0, 200, 300), gaussian(1, 9, 300)  # the last block is ragged
     weight[3] = 0
@@ -47,34 +44,17 @@ def test_the_error_is_that_of_rounding(tmp_path, form, decibels):
 def test_a_spike_costs_only_its_own_block_of_its_own_token(tmp_path):
     weight, x = gaussian(0, 200, 512), gaussian(1, 2, 512)
     x[0, 5], weight[:, :128] = 1.9e5, 0
-    (y,) = compile_linear(tmp_path, weight, Blocks(8, 128))(x=x)
-    assert min(map(snr, x @ weight.T, y)) > 39
+    (y,) = compile_linear(tmp_path, weight, Panels(8, 128))(x=x)
+    assert min(map(snr, x @ weight.T, y)) > 42
 
 
-def test_rotation_spreads_an_outlier_and_each_token_has_its_own_scale(tmp_path):
-    weight, x = gaussian(0, 200, 512), gaussian(1, 5, 512)
-    x[0, 5], x[1, 5], x[2], x[3] = 40, 1e4, 1.9e5 * x[2], 0
-    run = compile_linear(tmp_path, weight, Rotated())
-    (y,) = run(x=x)
-    # Unspread, a step of 40 / 127 against a signal of 2 would leave 27 dB.
-    assert min(map(snr, x[:3] @ weight.T, y[:3])) > 36
+def test_an_outlier_costs_its_neighbours_little(tmp_path):
+    weight, x = gaussian(0, 200, 512), gaussian(1, 4, 512)
+    x[0, 5], x[1, 5], x[2], x[3], weight[:, 5] = 40, 1000, 1.9e5 * x[2], 0, 0
+    (y,) = compile_linear(tmp_path, weight, Panels(8, 128))(x=x)
+    # A step of 1000 / 32512 in a quarter of the inputs is a noise of -47 dB, beside the weights'.
+    assert min(map(snr, x[:3] @ weight.T, y[:3])) > 41
     assert not y[3].any()
-    np.testing.assert_array_equal(y[4:], run(x=x[4:])[0])
-
-
-def test_rotation_does_not_hide_an_infinity(tmp_path):
-    x = gaussian(1, 2, 512)
-    x[0, 70], x[1, 511] = np.inf, -np.inf
-    (y,) = compile_linear(tmp_path, gaussian(0, 200, 512), Rotated())(x=x)
-    assert not np.isfinite(y).all(1).any()
-
-
-def test_no_two_products_overflow_sixteen_bits(tmp_path):
-    weight = np.ones((16, 64), np.float32)  # rotation leaves it, and so every level, the same
-    levels = quantize.by_output_in_pairs(known(torch.from_numpy(weight)))[0].read().int()
-    assert (levels[:, 0::2] + levels[:, 1::2]).abs().max() * 255 < 2**15
-    (y,) = compile_linear(tmp_path, weight, Rotated())(x=weight[:2])
-    np.testing.assert_allclose(y, 64, rtol=1 / 64)
 
 
 def test_searched_int4_scales_beat_plain_rounding():
@@ -111,8 +91,7 @@ def test_int4_leaves_the_predictor_and_the_heads_at_8_bits(bundles):
         path = bundles("qwen3-tts-wide", "int4") / f"{graph}.onnx"
         nodes = onnx.load(path, load_external_data=False).graph.node
         nodes = [*nodes, *(inner for n in nodes for a in n.attribute for inner in a.g.node)]
-        blocks = [a.i for node in nodes for a in node.attribute if a.name == "bits"]
-        return blocks + [8 for node in nodes if node.op_type == "MatMulIntegerToFloat"]
+        return [int(node.op_type[-1]) for node in nodes if node.op_type[-4:-1] == "Int"]
 
     assert bits("talker") == [4] * 8 + [8]
     assert set(bits("predictor")) == {8}

@@ -22,14 +22,14 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["whole-sort", "short-sort"])
+@pytest.fixture(scope="module", params=[False, True], ids=["standard", "kernel"])
 def draw(request, tmp_path_factory, kind):
     """Draws with a sampler that may sort every code, and with one that sorts only CAP."""
 
     def both(_, given):
         filters = given["filters"]
         samplers = [
-            kind(filters, VOCABULARY, cap, short_sort=request.param) for cap in (VOCABULARY, CAP)
+            kind(filters, VOCABULARY, cap, kernels=request.param) for cap in (VOCABULARY, CAP)
         ]
         return [
             unless_forced(s.draw(given["logits"], given["uniform"]), given["forced"])

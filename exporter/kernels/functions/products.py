@@ -5,6 +5,7 @@ from typing import Any
 
 from onnx_ir import DataType, Value
 
+from talkport.exporter.kernels import winograd
 from talkport.exporter.kernels.functions.body import Body
 
 
@@ -68,6 +69,9 @@ def convolution(
     if op.has("Masked"):
         x = op.Where(op.Equal(op.Unsqueeze(optional[1], [2]), 0.0), 0.0, x)
     joined = op.Concat(op.Transpose(op.Squeeze(tail, [2]), perm=[0, 2, 1]), x, axis=1)
+    if op.has("Winograd"):  # back to [panels, taps, inputs, 16]
+        to_taps = winograd.powers().pinverse().tolist()
+        weights = op.Einsum(to_taps, weights, equation="tp,pnio->ntio")
     by_output = op.Concat([-1], op.axis(weights, 2), [1], op.axis(weights, 1), axis=0)
     kernel = op.Reshape(op.Transpose(weights, perm=[0, 3, 2, 1]), by_output)
     y = op.Conv(
