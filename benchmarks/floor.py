@@ -1,7 +1,10 @@
 """The least time that a frame could take on this machine."""
 
 import math
+import os
+import shutil
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,17 +43,26 @@ def _bytes_read(graph: onnx.GraphProto, passes: int) -> float:
         if "text_side" not in w.name
     }
     counts = {w.name: w.dims[0] for w in graph.initializer if w.dims}
-    looped = [n for loop in graph.node for a in loop.attribute for n in a.g.node]
-    heads = [node for node in looped if any(name.startswith("heads.") for name in node.input)]
-    uses = [(node, 1.0) for node in graph.node]
-    uses += [(node, passes / len(heads) if node in heads else passes) for node in looped]
+    uses = [(node, 1) for node in graph.node]
+    uses += [(node, passes) for loop in graph.node for a in loop.attribute for node in a.g.node]
     total = 0.0
     for node, times in uses:
-        if node.op_type.startswith("MatMul") or node.op_type == "QMoE":
+        if "Linear" in node.op_type or "Experts" in node.op_type:
+            # Of a stack of matrices, a token reads one, or as many as it has experts.
+            chosen = math.prod(a.i for a in node.attribute if a.name == "per_token")
             for name in sizes.keys() & node.input:
-                routed = [a.i / counts[name] for a in node.attribute if a.name == "k"]
-                total += sizes[name] * times * math.prod(routed)
+                if name.endswith((".weights", ".scales")):
+                    total += sizes[name] * times * chosen / counts[name]
     return total
+
+
+def read_into_cache(paths: Iterable[Path]) -> None:
+    """Files, or all in folders, so that no run waits for the disk."""
+    for path in paths:
+        for file in path.rglob("*") if path.is_dir() else [path]:
+            if file.is_file():
+                with file.open("rb") as source, Path(os.devnull).open("wb") as nowhere:
+                    shutil.copyfileobj(source, nowhere, 1 << 20)
 
 
 def matrix_speed() -> float:

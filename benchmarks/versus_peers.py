@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chart import bar_chart
-from benchmarks.floor import bytes_per_frame, matrix_speed, read_bandwidth
+from benchmarks.floor import bytes_per_frame, matrix_speed, read_bandwidth, read_into_cache
 from talkport.runtime.bench import TEXT
 
 TALKPORT = Path(sys.executable).with_name("talkport")
@@ -28,6 +28,7 @@ CODEC_OPERATIONS = 5e9  # in a frame, by direct convolution
 @dataclass(frozen=True)
 class Engine:
     line: list[Any]
+    weights: list[Path]
     loaded: bytes = b"Model loaded"  # what it logs when it starts on the text
 
 
@@ -43,6 +44,7 @@ def run(engine: Engine, frames: int) -> Run:
     log: list[tuple[float, bytes]] = []
     arrivals, received = [], 0
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    read_into_cache(engine.weights)
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, engine.line)), **pipes)
     reader = threading.Thread(
@@ -67,22 +69,29 @@ def run(engine: Engine, frames: int) -> Run:
 
 def engines(given: argparse.Namespace, bundle: Path) -> dict[str, Engine]:
     frames, threads = given.frames, given.threads
-    ours = [sys.executable, "-m", "benchmarks.speak_talkport", bundle, TEXT, frames, threads]
-    found = {"talkport": Engine([*ours, "whole"])}
+
+    def talkport(python: Any, folder: Path, layout: str = "whole") -> Engine:
+        script = "-m", "benchmarks.speak_talkport"
+        return Engine([python, *script, folder, TEXT, frames, threads, layout], [folder])
+
+    found = {"talkport": talkport(sys.executable, bundle)}
+    if given.other:
+        found["talkport, the other installation"] = talkport(*given.other)
     if given.streamed:
-        found["talkport, streamed layout"] = Engine([*ours, "streamed"])
+        found["talkport, streamed layout"] = talkport(sys.executable, bundle, "streamed")
     if given.c:
         line = [given.c, "-d", given.checkpoint, "--text", TEXT, "-s", "ryan", "-l", "English"]
         line += ["--int8", "--stdout", "--seed", 1, "-m", frames, "-j", threads]
-        found["qwen3-tts (C), int8"] = Engine(line + given.c_options.split())
+        found["qwen3-tts (C), int8"] = Engine(line + given.c_options.split(), [given.checkpoint])
     if given.cpp:
         binary, talker, codec = given.cpp
         line = [binary, "--model", talker, "--codec", codec, "--speaker", "ryan", "-o", "-"]
         line += ["--lang", "english", "--seed", 1, "--max-new", frames]
-        found["qwentts.cpp, Q8_0"] = Engine(line, b"[WAV-Stream]")
+        found["qwentts.cpp, Q8_0"] = Engine(line, [talker, codec], b"[WAV-Stream]")
     if given.upstream_python:
         line = [given.upstream_python, "-m", "benchmarks.speak_upstream", given.checkpoint]
-        found["qwen-tts"] = Engine([*line, TEXT, frames, threads, *given.upstream_types])
+        line += [TEXT, frames, threads, *given.upstream_types]
+        found["qwen-tts"] = Engine(line, [given.checkpoint])
     return found
 
 
@@ -94,7 +103,8 @@ def parse() -> argparse.Namespace:
     add("--streamed", action="store_true", help="also time talkport's streamed layout")
     add("--c", type=Path, metavar="BINARY", help="gabriele-mastrapasqua/qwen3-tts")
     add("--c-options", default="", help="more options for it")
-    add("--cpp", nargs=3, metavar=("BINARY", "TALKER", "CODEC"), help="qwentts.cpp and its GGUFs")
+    add("--cpp", nargs=3, type=Path, metavar=("BINARY", "TALKER", "CODEC"), help="qwentts.cpp")
+    add("--other", nargs=2, type=Path, metavar=("PYTHON", "BUNDLE"), help="another talkport")
     add("--upstream-python", type=Path, help="a Python that has qwen-tts")
     # Without bf16 instructions, torch's bf16 convolutions are so slow that they would flatter us.
     add("--upstream-types", nargs=2, metavar=("MODEL", "CODEC"), default=["bfloat16", "float32"])

@@ -13,7 +13,8 @@ struct Convolution {
     const Tensor signal = call.input(kX), weights = call.input(kWeights), bias = call.input(kBias);
     const Index batch = signal.shape[0], length = signal.shape[1], channels = signal.shape[2];
     const Index outputs = bias.shape[0], panels = divide_up(outputs, kPanel);
-    const Index taps = frame_steps ? kWinogradTaps : weights.shape[1], tail = call.input(kTail).shape[3];
+    const Index taps = frame_steps ? kWinogradTaps : weights.shape[1],
+                tail = call.input(kTail).shape[3];
     require(channels > 0 && taps > 1 && tail > 0 && tail % (taps - 1) == 0,
             "a convolution's tail does not fit its taps");
     const Index dilation = tail / (taps - 1);
@@ -61,7 +62,8 @@ struct Convolution {
     call.parallel(batch, [&](Index b) {
       thread_local Scratch<float> memory;
       float* rows = memory.reserve(tail * channels);
-      for (Index i = 0; i < tail; ++i) read(b * (tail + length) + steps[b] + i, rows + i * channels);
+      for (Index i = 0; i < tail; ++i)
+        read(b * (tail + length) + steps[b] + i, rows + i * channels);
       transpose(rows, tail, channels, next_tails + b * channels * tail);
     });
   }

@@ -67,8 +67,7 @@ void Matrices::multiply(Call& call, const std::vector<Product>& products, const 
   if (products.empty() || products[0].rows == 0) return;
   if (!floats_) return multiply_quantized(call, products, read, output);
   for (const Product& product : products) {
-    const FloatMatrix matrix{1, inputs_,
-                             floats_ + product.which * panels_ * inputs_ * kPanel};
+    const FloatMatrix matrix{1, inputs_, floats_ + product.which * panels_ * inputs_ * kPanel};
     convolve(
         call, matrix, 1, product.rows, 1,
         [&](Index row, float* values) { read(product.first_row + row, values); },

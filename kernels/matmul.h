@@ -43,8 +43,8 @@ class Matrices {
   QuantizedMatrix first_{};
 };
 
-// Each of `batch` signals gives `length` steps, from `length + (taps - 1) * dilation`. `read` counts
-// those through the whole batch. With one tap, this is a matrix product.
+// Each of `batch` signals gives `length` steps, from `length + (taps - 1) * dilation`. `read`
+// counts those through the whole batch. With one tap, this is a matrix product.
 void convolve(Call& call, const FloatMatrix& matrix, Index batch, Index length, Index dilation,
               const RowReader& read, const Output& output);
 

@@ -18,7 +18,13 @@
 
 namespace tp::kernels {
 
-enum class Type { kAny = 0, kFloat = 1, kUint8 = 2, kInt32 = 6, kInt64 = 7 };  // as ONNX numbers them
+enum class Type {
+  kAny = 0,
+  kFloat = 1,
+  kUint8 = 2,
+  kInt32 = 6,
+  kInt64 = 7
+};  // as ONNX numbers them
 
 constexpr Type kAny = Type::kAny, kFloat = Type::kFloat, kInt32 = Type::kInt32;
 

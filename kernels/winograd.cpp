@@ -132,7 +132,8 @@ void convolve(Call& call, const WinogradKernel& kernel, Index batch, Index lengt
     thread_local Scratch<float> memory;
     thread_local Held held;
     float* points = memory.reserve(kPoints * block.count * row_stride(kernel.inputs));
-    if (held.changes_to(first_id + task / tasks)) block.evaluate(read, signal * signal_rows, points);
+    if (held.changes_to(first_id + task / tasks))
+      block.evaluate(read, signal * signal_rows, points);
     const Index panel = task % tasks * task_panels;
     block.multiply_and_interpolate(points, {panel, std::min(panel + task_panels, kernel.panels)},
                                    output.from_row(signal * length));

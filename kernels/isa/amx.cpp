@@ -50,7 +50,8 @@ void configure_tiles() {
     uint16_t row_bytes[16]{};
     uint8_t rows[16]{};
   } config;
-  for (int tile = 0; tile < 8; ++tile) config.row_bytes[tile] = kLine, config.rows[tile] = kTileRows;
+  for (int tile = 0; tile < 8; ++tile)
+    config.row_bytes[tile] = kLine, config.rows[tile] = kTileRows;
   publish(&config);
   _tile_loadconfig(&config);
 }

@@ -16,7 +16,8 @@ template <int kPanels, int kRows = kFloatTile.rows>
 void convolve_tile(Index count, const Slice& slice, const float* const* starts, Ahead ahead,
                    Floats* totals) {
   if constexpr (kRows > 1) {
-    if (count < kRows) return convolve_tile<kPanels, kRows - 1>(count, slice, starts, ahead, totals);
+    if (count < kRows)
+      return convolve_tile<kPanels, kRows - 1>(count, slice, starts, ahead, totals);
   }
   constexpr int kVectors = kPanels * kPanelVectors;
   Floats sums[kRows * kVectors]{};

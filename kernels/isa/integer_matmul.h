@@ -64,8 +64,8 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
         Ints weights[kVectors];
         TALKPORT_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Bits packed = load<Bits>(line + v / kPanelVectors * panel_bytes +
-                                         v % kPanelVectors * sizeof(Bits));
+          const Bits packed =
+              load<Bits>(line + v / kPanelVectors * panel_bytes + v % kPanelVectors * sizeof(Bits));
           weights[v] = Ints((packed >> (kBits * pair)) & kPairMask);
         }
         TALKPORT_UNROLL

@@ -7,5 +7,5 @@
 #include "isa/float_matmul.h"
 // clang-format on
 
-constexpr Routines kRoutines{round_row, multiply, convolve, combine, normalize, swiglu,
-                             snake,     rotate,   exponentiate, attend};
+constexpr Routines kRoutines{round_row, multiply, convolve, combine,      normalize,
+                             swiglu,    snake,    rotate,   exponentiate, attend};

@@ -20,7 +20,9 @@ TALKPORT_INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
 }
 
 TALKPORT_INLINE float add_lanes(Floats x) { return vaddvq_f32(float32x4_t(x)); }
-TALKPORT_INLINE Sums start_sums(int32_t x) { return {int32x4_t{x, 0, x, 0}, int32x4_t{x, 0, x, 0}}; }
+TALKPORT_INLINE Sums start_sums(int32_t x) {
+  return {int32x4_t{x, 0, x, 0}, int32x4_t{x, 0, x, 0}};
+}
 TALKPORT_INLINE Ints finish(Sums sums) { return Ints(vpaddq_s32(sums.low, sums.high)); }
 
 TALKPORT_INLINE Sums dot(Sums sums, Ints a, Ints b) {

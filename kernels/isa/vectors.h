@@ -43,7 +43,8 @@ TALKPORT_INLINE void store(const Output& output, Index row, Index column, Floats
 
 constexpr Index kLine = 64;  // bytes in a cache line, and in a row of a panel
 
-// What to fetch while a tile is multiplied: from `offset` bytes past its weights, `step` for a line.
+// What to fetch while a tile is multiplied: from `offset` bytes past its weights, `step` for a
+// line.
 struct Ahead {
   Index offset, step;
 };

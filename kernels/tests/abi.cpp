@@ -28,7 +28,7 @@ struct Ours<Result(Arguments...) noexcept(kNoexcept)> {
   using type = OursOf<Result>(OursOf<Arguments>...);
 };
 
-#define CHECK_FUNCTION(name, place, ...)                         \
+#define CHECK_FUNCTION(name, place, ...)                          \
   static_assert(offsetof(OrtApi, name) == place * sizeof(void*)); \
   static_assert(std::is_same_v<OursOf<decltype(OrtApi::name)>, std::add_pointer_t<__VA_ARGS__>>);
 TALKPORT_ORT_FUNCTIONS(CHECK_FUNCTION)
@@ -43,8 +43,8 @@ struct Callback<Result (*)(First, Rest...)> {
       Rest...);
 };
 
-#define CHECK_CALLBACK(name)                                              \
-  static_assert(offsetof(OrtCustomOp, name) == offsetof(CustomOp, name)); \
+#define CHECK_CALLBACK(name)                                                        \
+  static_assert(offsetof(OrtCustomOp, name) == offsetof(CustomOp, name));           \
   static_assert(std::is_same_v<Callback<OursOf<decltype(OrtCustomOp::name)>>::type, \
                                decltype(CustomOp::name)>);
 CHECK_CALLBACK(GetName)

@@ -62,7 +62,8 @@ class Node : public Attributes, public Call {
     std::cout << '\n' << outputs_.size() << '\n';
     for (const auto& [tensor, bytes] : outputs_) {
       std::cout << static_cast<int>(tensor.type);
-      for (size_t axis = 0; axis < tensor.shape.rank(); ++axis) std::cout << ' ' << tensor.shape[axis];
+      for (size_t axis = 0; axis < tensor.shape.rank(); ++axis)
+        std::cout << ' ' << tensor.shape[axis];
       (std::cout << '\n').write(bytes.data(), bytes.size());
     }
     std::cout.flush();
@@ -70,7 +71,9 @@ class Node : public Attributes, public Call {
 
   Index integer(const char* name) const override { return attributes_.at(name); }
   float real(const char* name) const override { return attributes_.at(name); }
-  Tensor input(size_t i) const override { return i < inputs_.size() ? inputs_[i].tensor : Tensor{}; }
+  Tensor input(size_t i) const override {
+    return i < inputs_.size() ? inputs_[i].tensor : Tensor{};
+  }
 
  private:
   void run() {
