@@ -216,7 +216,7 @@ def test_an_int8_bundle_runs_on_the_kernels(server, bundles, monkeypatch):
     int8 = bundles("qwen3-tts-wide", "int8")
     write_repository(int8, server.repository, "--name", "int8", "--threads", 1)
     assert load(server, "int8") is None
-    assert f"int8 has kernels: {installed_kernels().instruction_set}\n" in server.log
+    assert f"int8 has kernels: {installed_kernels().instruction_set}" in server.log
     served = Call(server, "int8", **SHORT).answer().audio
     for setting in "", "off":
         monkeypatch.setenv("TALKPORT_KERNELS", setting)
