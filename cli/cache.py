@@ -1,6 +1,7 @@
 """Finds the bundle for a model's name, and exports it into the user's cache if need be."""
 
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -8,32 +9,51 @@ from pathlib import Path
 
 from talkport.cli.console import say
 from talkport.cli.exporting import describe_terms, run_export
-from talkport.cli.renewal import renew
+from talkport.cli.renewal import fall_back, renew
 from talkport.engines.bundle import open_bundle, peek_manifest
 from talkport.engines.errors import BundleError
 from talkport.engines.files import cache_folder
 from talkport.engines.gpu import library
 from talkport.engines.gpu.cuda import select_gpu
-from talkport.engines.manifest import FORMAT_VERSION, Manifest, Precision
+from talkport.engines.kernels import installed_kernels, is_outdated
+from talkport.engines.manifest import (
+    FORMAT_VERSION,
+    KERNELS_REVISION,
+    MANIFEST_FILE,
+    Manifest,
+    Precision,
+)
 from talkport.exporter.model_name import is_checkpoint, local_folder
 from talkport.exporter.options import ExportOptions
 
 _MODEL_FILES = "*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json", "*/*.safetensors"
 
 
-def find_bundle(model: str, device: int | None, *, resuming: bool = False) -> Path:
-    """`model` itself if it is a bundle, and otherwise its export in the cache."""
+def find_bundle(model: str, device: int | None, *, job_began: float = math.inf) -> Path:
+    """`model` itself if it is a bundle, and otherwise its export in the cache.
+
+    `job_began` is the time of the oldest unfinished work that this run might go on with.
+    """
     path = Path(model)
     if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
         return path  # if it is no bundle either, loading says so
     options = _default_options(device)
     name = f"{_cache_key(model)}-{options.target}-{options.precision}"
-    if manifest := _keep_if_whole(cached := cache_folder() / name):
-        renew(model, cached, manifest, options, resuming)
-    else:
+    cached, renewed = cache_folder() / name, cache_folder() / f"{name}-k{KERNELS_REVISION}"
+    is_renewed = _keep_if_whole(renewed) is not None
+    if is_renewed and (
+        job_began > (renewed / MANIFEST_FILE).stat().st_mtime or not cached.exists()
+    ):
+        return renewed
+    if not (manifest := _keep_if_whole(cached)):
         run_export(model, cached, options, keep_existing=True)
         say(f"Exported {model} to {cached}. Later runs start from there.")
         describe_terms(open_bundle(cached).manifest)
+    # Without the kernels, a new export would be the slower one.
+    elif is_outdated(manifest) and installed_kernels().instruction_set:
+        if job_began < math.inf:
+            return fall_back(cached, "An unfinished job in the output's folder may need it")
+        return renew(model, cached, renewed, options)
     return cached
 
 

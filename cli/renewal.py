@@ -1,5 +1,9 @@
-"""Exports a cached bundle again if it is older than the kernels. A failure loses nothing."""
+"""Exports a cached bundle again if it is older than the kernels.
 
+The old one stays beside the new, since a job that began on it can go on with no other.
+"""
+
+import time
 from pathlib import Path
 
 import msgspec
@@ -8,26 +12,37 @@ from talkport.cli.console import needing_extra, say
 from talkport.cli.exporting import run_export
 from talkport.engines.bundle import open_bundle, write_manifest
 from talkport.engines.errors import TalkportError, first_line, warn
-from talkport.engines.kernels import installed_kernels, is_outdated
 from talkport.engines.manifest import Manifest
 from talkport.exporter import staging
 from talkport.exporter.options import ExportOptions
 
+_RETRY_SECONDS = 24 * 3600
 
-def renew(model: str, cached: Path, old: Manifest, options: ExportOptions, resuming: bool) -> None:
-    """`resuming`: there may be a job to go on with, which another bundle would start afresh."""
-    if not is_outdated(old) or not installed_kernels().instruction_set:
-        return  # without the kernels, a new export would be the slower one
+
+def renew(model: str, old: Path, renewed: Path, options: ExportOptions) -> Path:
+    """`renewed` once it is whole, or else `old`."""
+    # Left behind by any failure, even a kill for lack of memory, so that the next run speaks.
+    attempt = renewed.with_name(f"{renewed.name}.tried")
     try:
-        if resuming:
-            raise TalkportError("An unfinished job in the output's folder may need it")
-        with staging.exclusive(cached):
-            if is_outdated(open_bundle(cached).manifest):  # unless another run was first
-                with staging.staged(cached) as folder:
-                    _export_again(model, folder, old, options)
-                say(f"Exported {model} again, to run on the faster kernels.")
+        with staging.exclusive(renewed):
+            if renewed.exists():  # another run was first
+                return renewed
+            if attempt.exists() and time.time() - attempt.stat().st_mtime < _RETRY_SECONDS:
+                raise TalkportError(f"Renewing it failed. Delete {attempt} to try again today")
+            attempt.touch()
+            with staging.staged(renewed) as folder:
+                _export_again(model, folder, open_bundle(old).manifest, options)
+            attempt.unlink()
     except (TalkportError, OSError, ImportError, MemoryError) as error:
-        warn(f"Speaking from the older, slower export in {cached}. {first_line(error)}.")
+        return fall_back(old, first_line(error))
+    say(f"Exported {model} again, to run on the faster kernels.")
+    say(f"Once no unfinished job needs the older export, you can delete {old}.")
+    return renewed
+
+
+def fall_back(old: Path, reason: str) -> Path:
+    warn(f"Speaking from the older, slower export in {old}. {reason}.")
+    return old
 
 
 def _export_again(model: str, folder: Path, old: Manifest, options: ExportOptions) -> None:

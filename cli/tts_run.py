@@ -1,5 +1,6 @@
 """The `tts-run` command."""
 
+import contextlib
 import math
 import os
 import sys
@@ -115,8 +116,8 @@ def tts_run(
         raise click.UsageError("Give one of TEXT, --file and --batch, not both.")
 
     def load(folder: Path | None) -> Narrator:
-        resuming = folder is not None and _has_unfinished_job(folder)
-        return Narrator(find_bundle(model, device, resuming=resuming), threads, device)
+        began = _oldest_unfinished(folder) if folder else math.inf
+        return Narrator(find_bundle(model, device, job_began=began), threads, device)
 
     if batch:
         if output is None or str(output) == "-" or output.is_file() or play or save_codes:
@@ -136,8 +137,13 @@ def tts_run(
         sys.exit(EXIT_CUT_SHORT)
 
 
-def _has_unfinished_job(folder: Path) -> bool:
-    return any(folder.glob(".talkport-job-*/0.npz")) or any(folder.glob(f"{LEDGER}/*"))
+def _oldest_unfinished(folder: Path) -> float:
+    """When the first segment or row was kept, of the jobs and batches that this folder holds."""
+    oldest = math.inf
+    for kept in *folder.glob(".talkport-job-*/0.npz"), *folder.glob(f"{LEDGER}/*"):
+        with contextlib.suppress(FileNotFoundError):  # another run has just finished it
+            oldest = min(oldest, kept.stat().st_mtime)
+    return oldest
 
 
 def _outputs(

@@ -69,7 +69,8 @@ target_compile_definitions(talkport_objects
   PRIVATE TALKPORT_BUILDING TALKPORT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(talkport_objects PUBLIC talkport_dependencies)
 
-if(NOT MSVC)  # they are written with GCC's and Clang's vector extensions
+# They are written with GCC's and Clang's vector extensions, which GCC misaligns on Windows.
+if(NOT MSVC AND NOT (WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU))
   include(cmake/kernels.cmake)
   target_link_libraries(talkport_objects PUBLIC talkport_kernels)
 endif()

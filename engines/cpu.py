@@ -36,7 +36,7 @@ class CpuEngine:
             path = bundle.folder / graph.file
             return open_session(onnxruntime, path, CPU, threads, kernels=kernels)
 
-        # Loading is mostly packing weights, which a session does on one thread.
+        # A session loads on one thread.
         with ThreadPoolExecutor(1 if threads == 1 else len(self._graphs)) as pool:
             sessions = pool.map(load, self._graphs.values())
             self._sessions = dict(zip(self._graphs, sessions, strict=True))

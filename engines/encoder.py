@@ -10,7 +10,6 @@ from talkport.engines.bundle import Bundle
 from talkport.engines.cores import default_threads
 from talkport.engines.engine import Array
 from talkport.engines.errors import EngineError, first_line
-from talkport.engines.kernels import library_for
 from talkport.engines.manifest import GraphSpec
 from talkport.engines.onnx_runtime import CPU, import_onnxruntime, open_session
 
@@ -18,7 +17,6 @@ from talkport.engines.onnx_runtime import CPU, import_onnxruntime, open_session
 class Encoder:
     def __init__(self, bundle: Bundle, graph: GraphSpec, threads: int | None) -> None:
         self._path, self._threads = bundle.folder / graph.file, threads or default_threads()
-        self._kernels = library_for(bundle.manifest)
         self._outputs = [spec.name for spec in graph.outputs]
         self._session: Any = None
         self._lock = threading.Lock()  # a long clip takes gigabytes, so they take turns
@@ -28,7 +26,7 @@ class Encoder:
             if self._session is None:
                 onnxruntime = import_onnxruntime("cpu", "Cloning from a clip")
                 self._session = open_session(
-                    onnxruntime, self._path, CPU, self._threads, kernels=self._kernels, arena=False
+                    onnxruntime, self._path, CPU, self._threads, arena=False
                 )
             try:
                 results = self._session.run(self._outputs, {"audio": audio})

@@ -3,7 +3,11 @@
 
 #include <cstdint>
 
-#if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#if defined(_WIN64) && !defined(__clang__)
+#error "GCC misaligns wide vectors on the stack of 64-bit Windows. Use Clang there"
+#endif
+#if defined(__x86_64__) && defined(__linux__) && \
+    (__GNUC__ * 100 + __GNUC_MINOR__ >= 1103 || __clang_major__ >= 12)
 #define TALKPORT_HAS_AMX
 #endif
 

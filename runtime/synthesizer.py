@@ -43,7 +43,7 @@ def load(
     """Open a bundle.
 
     Args:
-        threads: For a CPU bundle. The default is one for each physical core.
+        threads: For a CPU bundle. The default is one for each physical core that it may use.
         device: For a GPU bundle: which GPU, counted from 0.
         max_queue: How many requests may wait for a row. One more raises `BusyError`.
     """

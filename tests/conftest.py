@@ -18,9 +18,6 @@ from tests.checkpoints import make_checkpoint
 from tests.reference.recording import RECORDED
 from tests.traces import reusing_traces
 
-# Or the function that specifies our 8-bit experts would round its activations to 8 bits.
-os.environ["ORT_QMOE_CPU_QNBIT_GEMM"] = "0"
-
 # Each trace would build this same list of operators again, which takes over a second.
 torch_api = _registration.onnxscript_apis
 torch_api.get_torchlib_ops = functools.cache(torch_api.get_torchlib_ops)

@@ -25,6 +25,8 @@ from talkport.runtime.scheduler import Scheduler
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = "qwen3-tts-wide", "omni-tiny", "fish-tiny", "higgs-tiny"
+# By default, ONNX Runtime rounds the activations of 8-bit experts to 8 bits.
+EXACT_EXPERTS = {"ORT_QMOE_CPU_QNBIT_GEMM": "0"}
 GREEDY = Sampling(greedy=True)
 
 

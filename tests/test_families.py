@@ -1,7 +1,9 @@
 """What must hold for every family alike."""
 
 import functools
+import os
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ from talkport.exporter.families import read_model
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.verify import verify
 from tests.reference.recording import CODEC_CASE, RECORDED, load_recording
-from tests.support import FAMILIES, Rig, cosine, seeded, snr
+from tests.support import EXACT_EXPERTS, FAMILIES, Rig, cosine, seeded, snr
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 
@@ -87,13 +89,16 @@ def test_stock_onnx_runtime_runs_the_same_bundle(family, bundles, monkeypatch, p
     case = cases(family)[0]
     on_kernels = Rig(bundles(family, precision))
     monkeypatch.setenv("TALKPORT_KERNELS", "off")
-    rigs = Rig(bundles(family, precision)), on_kernels
-    logits = (rig.forced_logits(case.steps, **case.options) for rig in rigs)
-    for expected, found in zip(*logits, strict=True):
-        # Far nearer than the 40 dB that int8's weights leave, but rounded otherwise.
-        assert (100 if precision == "fp32" else 70) < snr(expected, found) < 200
+    found = on_kernels.forced_logits(case.steps, **case.options)
+    # Far nearer than the 40 dB that 8 bits leave, but rounded otherwise.
+    bounds = [(EXACT_EXPERTS, 100 if precision == "fp32" else 70)]
+    for variables, least in bounds + [({}, 35)] * (family == "omni-tiny"):
+        with mock.patch.dict(os.environ, variables):
+            stock = Rig(bundles(family, precision))
+            expected = stock.forced_logits(case.steps, **case.options)
+        assert all(least < decibels < 200 for decibels in map(snr, expected, found))
     codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:20]
-    assert 100 < snr(*(rig.decode(codes, 7) for rig in rigs)) < 200
+    assert 100 < snr(*(rig.decode(codes, 7) for rig in (stock, on_kernels))) < 200
 
 
 def test_int8_speech_is_the_same_to_the_bit_in_a_batch_and_on_any_threads(family, bundles):

@@ -1,6 +1,7 @@
 """The package as users get it: installed in a fresh environment, and run outside the checkout."""
 
 import importlib.metadata
+import itertools
 import json
 import os
 import subprocess
@@ -11,7 +12,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support import ROOT, error_line
+from tests.support import FAMILIES, ROOT, error_line
 
 pytestmark = pytest.mark.install
 
@@ -71,13 +72,16 @@ def test_a_full_install_exports_and_speaks(origin, wheel, checkpoints, tmp_path)
 
 
 @pytest.mark.parametrize("versions", [(), OLDEST], ids=["newest", "oldest"])
-def test_the_cpu_extra_alone_speaks_from_a_bundle(versions, wheel, bundles, checkpoints, tmp_path):
+def test_the_cpu_extra_alone_speaks_from_a_bundle(
+    versions, wheel, bundles, checkpoints, tmp_path, monkeypatch
+):
     run = install(tmp_path, f"talkport[cpu] @ {wheel.as_uri()}", *versions)
     assert run("python", "-c", "import torch", check=False).returncode != 0
     check_speaks(run, tmp_path, bundles("qwen3-tts-wide", "int8"))
     assert kernels_of(run, bundles("qwen3-tts-wide", "int8"))["instruction_set"]
-    # Its step multiplies no tokens at all by its text weights.
-    run("tts-run", "Hi.", "-m", bundles("higgs-tiny", "int8"), "-o", "b.wav", "--max-frames", "2")
+    for family, kernels in itertools.product(FAMILIES, ["", "off"]):
+        monkeypatch.setenv("TALKPORT_KERNELS", kernels)
+        run("tts-run", "Hi.", "-m", bundles(family, "int8"), "-o", "b.wav", "--max-frames", "2")
     failed = run("talkport", "export", checkpoints("qwen3-tts-wide"), "-o", "b", check=False)
     assert "[export] extra" in error_line(failed)
 

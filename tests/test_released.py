@@ -34,3 +34,17 @@ def test_a_stored_bundle_and_voice_give_upstreams_speech(archive, tmp_path):
             speech = tts.speak(voice=chosen, **options)
             np.testing.assert_array_equal(speech.codes, upstream["codes"])
             assert snr(upstream["audio"], speech.audio) >= 60
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
+def test_a_stored_voice_fits_a_new_export_of_its_weights(archive, bundles, tmp_path):
+    with zipfile.ZipFile(archive) as stored:
+        stored.extractall(tmp_path)
+    with (
+        np.load(tmp_path / "upstream.npz") as upstream,
+        talkport.load(bundles("qwen3-tts-base")) as tts,
+    ):
+        options = json.loads(str(upstream["options"])) | {"sampling": GREEDY, "raw": True}
+        speech = tts.speak(voice=tmp_path / "me.voice", **options)
+        np.testing.assert_array_equal(speech.codes, upstream["codes"])
+        assert snr(upstream["audio"], speech.audio) >= 60

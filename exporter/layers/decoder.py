@@ -99,8 +99,9 @@ class Layer(nn.Module):
             is_text = F.pad(is_text[:, :-1, 0].int(), (0, 1)) > 0
             return update_where(update_where(x, ~is_text, side.mix), is_text, text.mix)
         # Both MLPs, for shapes that depend on the length alone, as a CUDA graph needs.
-        mixed = side.mix(x)
-        return torch.where(is_text, torch.cat([text.mix(x[:, :-1]), mixed[:, -1:]], 1), mixed)
+        mixed: Tensor = side.mlp(side.mlp_norm(x))
+        as_text = torch.cat([text.mlp(text.mlp_norm(x)[:, :-1]), mixed[:, -1:]], 1)
+        return x + torch.where(is_text, as_text, mixed)
 
 
 class Decoder(nn.Module):

@@ -56,12 +56,15 @@ class Experts(nn.Module):
 
 
 class ExpertKernel(nn.Module):
-    """Both widths are padded to whole blocks, which the operator's function needs."""
+    """Both widths are padded to whole blocks, which the operator's function needs.
+
+    There are at least two, as ONNX Runtime 1.24 misreads the scales of a single one.
+    """
 
     def __init__(self, weights: ExpertWeights, form: Panels) -> None:
         super().__init__()
         count, *widths = weights.sizes
-        outer, inner = (padded(width, form.block) for width in widths)
+        outer, inner = (max(padded(width, form.block), 2 * form.block) for width in widths)
 
         def stack(matrices: Sequence[Weight], rows: int, columns: int) -> PanelStack:
             def pad(w: Tensor) -> Tensor:

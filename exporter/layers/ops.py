@@ -7,16 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def split(x: Tensor, widths: Sequence[int], axis: int = -1) -> Sequence[Tensor]:
+def split(x: Tensor, widths: Sequence[int]) -> Sequence[Tensor]:
     """`Tensor.split` becomes ONNX sequences, which TensorRT refuses."""
     if not torch.onnx.is_in_onnx_export():
-        return torch.split(x, list(widths), axis)
+        return torch.split(x, list(widths), -1)
     return torch.onnx.ops.symbolic_multi_out(
         "Split",
         [x, torch.tensor(widths)],
-        {"axis": axis},
+        {"axis": -1},
         dtypes=[x.dtype] * len(widths),
-        shapes=[(*x.shape[:axis], width, *x.shape[axis:][1:]) for width in widths],
+        shapes=[(*x.shape[:-1], width) for width in widths],
     )
 
 

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -37,16 +38,17 @@ def test_it_is_renewed_once_from_the_same_revision(cache_old, checkpoints, tmp_p
         twins = [subprocess.Popen(line, cwd=tmp_path, **options) for line in lines]
         said = b"".join(twin.communicate()[1] for twin in twins)
     assert ([twin.returncode for twin in twins], said.count(b"again, to run on")) == ([0, 0], 1)
-    manifest = open_bundle(cached, hash_all=True).manifest
+    renewed = cached.with_name(f"{cached.name}-k{KERNELS_REVISION}")
+    manifest = open_bundle(renewed, hash_all=True).manifest
     assert (manifest.kernels, manifest.source) == (KERNELS_REVISION, SOURCE)
-    assert list(cached.parent.iterdir()) == [cached]
+    assert sorted(cached.parent.iterdir()) == [cached, renewed]
     assert not list((tmp_path / "hub").rglob("refs/main"))  # the newest was never asked for
 
 
 @pytest.mark.parametrize("obstacle", ["Cannot fetch", "File too large", "unfinished job"])
 def test_it_speaks_from_the_old_one_if_it_must(cache_old, checkpoints, tmp_path, obstacle):
     model = HUB_NAME if obstacle == "Cannot fetch" else checkpoints(NAME)
-    before = contents(cache_old(model).parent)
+    before = contents(cached := cache_old(model))
     if obstacle == "unfinished job":
         (job := tmp_path / ".talkport-job-0123").mkdir()
         (job / "0.npz").touch()
@@ -61,13 +63,27 @@ def test_it_speaks_from_the_old_one_if_it_must(cache_old, checkpoints, tmp_path,
     assert line.startswith("Warning: Speaking from the older, slower export")
     assert obstacle in line
     assert (result.returncode, (tmp_path / "a.wav").exists()) == (0, True)
-    assert contents(tmp_path / "cache") == before
+    assert contents(cached) == before
+    assert [path for path in cached.parent.iterdir() if path.is_dir()] == [cached]
+
+
+def test_a_job_from_before_the_renewal_keeps_the_old_one(cache_old, bundles):
+    cached = cache_old(HUB_NAME)
+    renewed = shutil.copytree(bundles(NAME, "int8"), f"{cached}-k{KERNELS_REVISION}")
+    made = Path(renewed, "manifest.json").stat().st_mtime
+    with pytest.warns(TalkportWarning, match="unfinished job"):
+        assert find_bundle(HUB_NAME, None, job_began=made - 1) == cached
+    assert find_bundle(HUB_NAME, None, job_began=made + 1) == Path(renewed)
+    shutil.rmtree(cached)
+    assert find_bundle(HUB_NAME, None, job_began=made - 1) == Path(renewed)
 
 
 def test_it_stays_without_the_export_extra(cache_old, monkeypatch):
     cached = cache_old(HUB_NAME)
     monkeypatch.setitem(sys.modules, "talkport.exporter.families", None)
     with pytest.warns(TalkportWarning, match=r"older, slower.*\[export\] extra"):
+        assert find_bundle(HUB_NAME, None) == cached
+    with pytest.warns(TalkportWarning, match="to try again today"):
         assert find_bundle(HUB_NAME, None) == cached
 
 

@@ -2,20 +2,23 @@
 
 import contextlib
 import functools
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tests.kernels.cases import FORMS, OPERATORS, Random, cases, linear
 from tests.kernels.hosts import Driver, RefusedError, in_onnxruntime
-from tests.support import snr
+from tests.support import EXACT_EXPERTS, snr
 
 ARM = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"
 NO_AVX = "qemu-x86_64", "-cpu", "Nehalem"
 X86 = "portable", "avx2", "avx512", "avx512vnni", "amx"
 DRIVERS = [
-    *((build, name, ()) for build in ("optimised", "sanitized") for name in X86),
+    *(("sanitized", name, ()) for name in X86),
     ("optimised", "portable", NO_AVX),
+    ("optimised", "avx2", ()),  # the best that the processor has is optimised in ONNX Runtime
     *((f"arm-{b}", name, ARM) for b in ("optimised", "sanitized") for name in ("portable", "neon")),
 ]
 
@@ -51,7 +54,8 @@ def hosts(request):
 
 @functools.cache
 def specified(operator):
-    return [in_onnxruntime(case, kernels=False) for case in cases(operator)]
+    with mock.patch.dict(os.environ, EXACT_EXPERTS):
+        return [in_onnxruntime(case, kernels=False) for case in cases(operator)]
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -59,7 +59,7 @@ class CpuCall : public Call {
 class CpuEngine : public Engine {
  public:
   CpuEngine(const Bundle& bundle, int threads, bool kernels) : Engine(bundle.manifest) {
-    // Loading is mostly packing weights, which a session does on one thread.
+    // A session loads on one thread.
     const auto policy = threads == 1 ? std::launch::deferred : std::launch::async;
     const auto load = [&](const std::string& name) {
       return OnnxSession(bundle, name, threads, {}, kernels);

@@ -106,13 +106,12 @@ class _Layer(nn.Module):
             LayerNorm(*checkpoint.take_layer(f"{layer}.{name}_layernorm", width), config.norm_eps)
             for name in ("input", "post_attention")
         )
-        self.qkv = nn.ModuleList(Linear(take(f"self_attn.{p}_proj", heads, width)) for p in "qkv")
+        self.qkv = Linear(concatenate(*(take(f"self_attn.{p}_proj", heads, width) for p in "qkv")))
         self.output = scaled("self_attn", "o_proj", heads)
         self.up, self.down = Linear(take("mlp.fc1", inner, width)), scaled("mlp", "fc2", inner)
 
     def forward(self, x: Tensor, attention: Attention) -> Tensor:
-        normed = self.attention_norm(x)
-        x = x + self.output(attention(self.index, *(part(normed) for part in self.qkv)))
+        x = x + self.output(attention(self.index, self.qkv(self.attention_norm(x)), ()))
         y: Tensor = x + self.down(F.gelu(self.up(self.mlp_norm(x))))
         return y
 

@@ -72,4 +72,5 @@ def _split(op: Body, qkv: Value, cos: Value) -> Any:
 
 def _by_head(op: Body, x: Value, norm: Value) -> Any:
     heads = op.Reshape(x, op.Concat([0, 0, -1], op.Shape(norm), axis=0))
-    return op.Reshape(op.RMSNormalization(heads, norm, epsilon=op.attribute("epsilon")), [0, 0, -1])
+    normed = op.RMSNormalization(heads, norm, epsilon=op.attribute("epsilon"))
+    return op.Reshape(normed, op.Shape(x))
