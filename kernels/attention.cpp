@@ -96,7 +96,7 @@ struct Attention {
     float* keys = call.output<float>(1, {batch, heads.key_value, slots, size});
     float* values = call.output<float>(2, {batch, heads.key_value, slots, size});
 
-    call.parallel(batch * heads.key_value, [&](Index cache) {
+    const auto write = [&](Index cache) {
       const Index b = cache / heads.key_value, start = cache * slots * size;
       for (const auto& [from, to] : {std::pair(old_keys, keys), std::pair(old_values, values)}) {
         if (from == to) continue;
@@ -107,13 +107,22 @@ struct Attention {
         tokens.write_key_and_value(b, token, cache % heads.key_value, slot,
                                    keys + start + slot * size, values + start + slot * size);
       }
-    });
-    call.parallel(batch * heads.query, [&](Index task) {
+    };
+    const auto attend = [&](Index task) {
       const Index b = task / heads.query, head = task % heads.query;
       const Index start = (b * heads.key_value + heads.shared_by(head)) * slots * size;
       for (Index token = 0, slot = first_of(b); token < length; ++token, ++slot) {
         tokens.attend(b, token, head, slot, {keys + start, values + start, slot + 1, size}, y);
       }
+    };
+    if (length > 1) {  // a prefill has work enough for a task a query head
+      call.parallel(batch * heads.key_value, write);
+      return call.parallel(batch * heads.query, attend);
+    }
+    const Index group = heads.query / heads.key_value;
+    call.parallel(batch * heads.key_value, [&](Index cache) {
+      write(cache);
+      for (Index head = 0; head < group; ++head) attend(cache * group + head);
     });
   }
 };

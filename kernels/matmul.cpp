@@ -4,7 +4,7 @@ namespace tp::kernels {
 namespace {
 
 // A task is long enough to hide its start, and short enough for the threads to end together.
-constexpr Index kTaskBytes = 64 << 10;  // of a quantised matrix
+constexpr Index kTaskBytes = 32 << 10;  // of a quantised matrix
 constexpr Index kTaskInputs = 4096;     // to round
 constexpr Index kMostStreams = 4;       // panels that a routine reads side by side
 
@@ -110,7 +110,8 @@ void Matrices::multiply_quantized(Call& call, const std::vector<Product>& produc
     }
   });
 
-  const Index task_panels = kMostStreams * divide_up(kTaskBytes, kMostStreams * first_.panel_bytes);
+  const Index streams = rows == 1 && prefers_one_stream() ? 1 : kMostStreams;
+  const Index task_panels = streams * divide_up(kTaskBytes, streams * first_.panel_bytes);
   const Index tasks = divide_up(panels_, task_panels);
   call.parallel(products.size() * tasks, [&](Index task) {
     const Product& product = products[task / tasks];

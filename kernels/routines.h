@@ -102,6 +102,9 @@ struct Routines {
 // Those of TalkportInstructionSet(), which must not be null.
 const Routines& routines();
 
+// Whether this processor reads one stream from memory faster than several side by side.
+bool prefers_one_stream();
+
 // Only the ones for this architecture exist.
 extern const Routines kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon;
 Routines amx_routines();

@@ -120,9 +120,12 @@ template <int kBits, int kBlock>
 void multiply_panels(const QuantizedMatrix& matrix, const RoundedRows& rows, Span panels,
                      const Output& output) {
   Index panel = panels.first;
-  if (rows.count == 1) {
-    // Bound by memory. A core reads several streams faster than one, and its own prefetching
-    // stops at the end of each page.
+  // One row is bound by memory, and a core's own prefetching stops at the end of each page.
+  if (rows.count == 1 && prefers_one_stream()) {
+    for (constexpr Ahead kAhead{4096, kLine}; panel < panels.end; ++panel) {
+      multiply_tile<kBits, kBlock, 1, 1>(matrix, rows, 0, panel, kAhead, output);
+    }
+  } else if (rows.count == 1) {
     for (constexpr Ahead kAhead{2048, kLine}; panel + kStreams <= panels.end; panel += kStreams) {
       multiply_tile<kBits, kBlock, 1, kStreams>(matrix, rows, 0, panel, kAhead, output);
     }
