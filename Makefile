@@ -38,11 +38,11 @@ demo-voice:
 environments: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED)
 
 test: lint kernels
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/gpu
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal --ignore=tests/engines/gpu
 
 # The GPU back ends, on a simulated device.
 test-simulated: $(INSTALLED) kernels
-	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/gpu
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/engines/gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
@@ -94,7 +94,7 @@ endif
 benchmark-families: $(INSTALLED) kernels
 	$(BIN)/python -m benchmarks.families
 
--include cpp/cpp.mk kernels/tests/kernels.mk tests/triton/triton.mk
+-include cpp/cpp.mk kernels/tests/kernels.mk tests/serving/triton/triton.mk
 
 clean:
 	rm -rf build dist

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import talkport
-from talkport.runtime.bench import TEXT
+from talkport.runtime.checks.sample_text import TEXT
 
 RATE = 24000
 TRANSCRIPT = "The morning train left the station early. "  # about 3 s of speech

@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import talkport
+from talkport.cli.bench import measure_peak_memory_mb
 from talkport.engines.bundle import open_bundle
-from talkport.runtime.bench import measure_peak_memory_mb, sample_text
+from talkport.runtime.checks.sample_text import sample_text
 
 BUILD = Path(__file__).parents[1] / "build"
 WARM_UP_FRAMES = 3  # as in cpp/tools/bench.cpp

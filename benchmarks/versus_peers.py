@@ -18,7 +18,7 @@ from typing import Any
 
 from benchmarks.chart import bar_chart
 from benchmarks.floor import bytes_per_frame, matrix_speed, read_bandwidth, read_into_cache
-from talkport.runtime.bench import TEXT
+from talkport.runtime.checks.sample_text import TEXT
 
 TALKPORT = Path(sys.executable).with_name("talkport")
 FRAME_BYTES, FRAME_SECONDS = 2 * 1920, 0.08

@@ -5,19 +5,21 @@ import re
 import shutil
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED, say
+from talkport.cli.jobs import request_digest
+from talkport.cli.rows import Row
 from talkport.cli.speaking import Outputs, speak
-from talkport.engines.errors import InputError, TalkportError, redirected_warnings, warn
+from talkport.errors import InputError, TalkportError
 from talkport.runtime.audio.files import SUFFIXES
-from talkport.runtime.jobs import request_digest
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.speech import CUT_SHORT
+from talkport.runtime.model import Model
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.results import CUT_SHORT
 from talkport.runtime.text.checks import check_text
-from talkport.runtime.text.rows import Row
+from talkport.warnings import redirected_warnings, warn
 
 LEDGER = ".talkport-batch"
 _STYLE = "speaker", "language", "instruct", "ref_text"
@@ -26,7 +28,7 @@ _COLUMNS = "text", "output", "seed", *_STYLE, *_PATHS
 _OTHER_FORMATS = ".aac", ".aiff", ".m4a", ".m4b", ".wma"  # refused, not taken for part of a name
 _PLAIN_NAME = re.compile(r"[^./\\:\x00-\x1f][^/\\:\x00-\x1f]{0,199}")
 
-_Plan = tuple[str, dict[str, Any], Path]  # the text, its options and its output
+_Plan = tuple[str, SpeechOptions, Path]  # the text, its options and its output
 
 
 @dataclass
@@ -38,10 +40,12 @@ class _Outcome:
 
 @dataclass
 class Batch:
-    narrator: Narrator
+    """One run over a batch file."""
+
+    model: Model
     source: Path  # the batch file
     folder: Path
-    defaults: dict[str, Any]
+    defaults: SpeechOptions
     sample_rate: int | None
 
     def __post_init__(self) -> None:
@@ -56,7 +60,7 @@ class Batch:
         self._ledger.mkdir(parents=True, exist_ok=True)
         failed = cut = 0
         plans = [self._plan(row, f"{number:04}") for number, row in enumerate(rows, 1)]
-        with ThreadPoolExecutor(self.narrator.manifest.limits.max_batch) as pool:
+        with ThreadPoolExecutor(self.model.manifest.limits.max_batch) as pool:
             try:
                 for row, outcome in zip(rows, pool.map(self._attempt, plans), strict=True):
                     label = f"{self.source}, line {row.line}: "
@@ -68,7 +72,7 @@ class Batch:
                     advance(1 / len(rows))
             except BaseException:  # such as Ctrl-C, which the other threads do not get
                 pool.shutdown(wait=False, cancel_futures=True)
-                self.narrator.close()
+                self.model.close()
                 raise
         if failed or cut:
             say(f"Of {len(rows)} rows, {failed} failed and {cut} were cut. A rerun does those.")
@@ -98,23 +102,23 @@ class Batch:
             outcome.error = error
         return outcome
 
-    def _speak(self, text: str, options: dict[str, Any], output: Path) -> bool:
+    def _speak(self, text: str, options: SpeechOptions, output: Path) -> bool:
         """Whether all of it was said."""
         mark = self._ledger / output.name
-        digest = request_digest(self.narrator, text, options)
+        digest = request_digest(self.model, text, options)
         request = f"{digest} {self.sample_rate or 'own rate'}"
         if output.exists() and mark.exists() and mark.read_text() == request:
             return True
         mark.unlink(missing_ok=True)
         outputs = Outputs(output, sample_rate=self.sample_rate)
-        if speak(self.narrator, text, options, outputs, lambda share: None, digest) in CUT_SHORT:
+        if speak(self.model, text, options, outputs, lambda share: None, digest) in CUT_SHORT:
             return False
         mark.write_text(request)
         return True
 
-    def _options(self, row: Row) -> dict[str, Any]:
+    def _options(self, row: Row) -> SpeechOptions:
         given: dict[str, Any] = {n: _string(row, n) for n in _STYLE + _PATHS if n in row.fields}
-        speakers = map(str.casefold, self.narrator.manifest.voices.speakers)
+        speakers = map(str.casefold, self.model.manifest.voices.speakers)
         if given.get("voice", "").casefold() in speakers:
             given["speaker"] = given.pop("voice")
         for name in given.keys() & _PATHS:
@@ -129,8 +133,8 @@ class Batch:
             seed = _string(row, "seed")
             if not (digits := re.fullmatch(r"([0-9]{1,20})([.,]0+)?", seed)):
                 raise InputError(f"Its seed is {seed!r}, but it must be a whole number.")
-            given["sampling"] = replace(self.defaults["sampling"], seed=int(digits[1]))
-        return self.defaults | given
+            given["seed"] = int(digits[1])
+        return SpeechOptions.from_flat(self.defaults.to_flat() | given)
 
     def _output(self, row: Row, default_name: str) -> Path:
         name = _string(row, "output") if "output" in row.fields else default_name

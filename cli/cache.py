@@ -11,20 +11,20 @@ from talkport.cli.console import say
 from talkport.cli.exporting import describe_terms, run_export
 from talkport.cli.renewal import fall_back, renew
 from talkport.engines.bundle import open_bundle, peek_manifest
-from talkport.engines.errors import BundleError
-from talkport.engines.files import cache_folder
 from talkport.engines.gpu import library
 from talkport.engines.gpu.cuda import select_gpu
-from talkport.engines.kernels import installed_kernels, is_outdated
+from talkport.engines.kernels import installed_kernels
 from talkport.engines.manifest import (
+    EXPORT_REVISION,
     FORMAT_VERSION,
-    KERNELS_REVISION,
     MANIFEST_FILE,
     Manifest,
     Precision,
 )
+from talkport.errors import BundleError
 from talkport.exporter.model_name import is_checkpoint, local_folder
 from talkport.exporter.options import ExportOptions
+from talkport.files import cache_folder
 
 _MODEL_FILES = "*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json", "*/*.safetensors"
 
@@ -38,23 +38,37 @@ def find_bundle(model: str, device: int | None, *, job_began: float = math.inf) 
     if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
         return path  # if it is no bundle either, loading says so
     options = _default_options(device)
-    name = f"{_cache_key(model)}-{options.target}-{options.precision}"
-    cached, renewed = cache_folder() / name, cache_folder() / f"{name}-k{KERNELS_REVISION}"
-    is_renewed = _keep_if_whole(renewed) is not None
-    if is_renewed and (
-        job_began > (renewed / MANIFEST_FILE).stat().st_mtime or not cached.exists()
-    ):
-        return renewed
-    if not (manifest := _keep_if_whole(cached)):
-        run_export(model, cached, options, keep_existing=True)
-        say(f"Exported {model} to {cached}. Later runs start from there.")
-        describe_terms(open_bundle(cached).manifest)
-    # Without the kernels, a new export would be the slower one.
-    elif is_outdated(manifest) and installed_kernels().instruction_set:
-        if job_began < math.inf:
-            return fall_back(cached, "An unfinished job in the output's folder may need it")
-        return renew(model, cached, renewed, options)
-    return cached
+    first = cache_folder() / f"{_cache_key(model)}-{options.target}-{options.precision}"
+    if not (found := _choose_export(first, job_began)):
+        run_export(model, first, options, keep_existing=True)
+        say(f"Exported {model} to {first}. Later runs start from there.")
+        describe_terms(open_bundle(first).manifest)
+        return first
+    cached, manifest = found
+    if not _is_outdated(manifest):
+        return cached
+    if job_began < math.inf:
+        return fall_back(cached, "An unfinished job in the output's folder may need it")
+    return renew(model, cached, first.with_name(f"{first.name}-r{EXPORT_REVISION}"), options)
+
+
+def _choose_export(first: Path, job_began: float) -> tuple[Path, Manifest] | None:
+    """Of `first` and its renewals: the newest that was there when the job began, or the oldest."""
+    found, revisions = None, range(EXPORT_REVISION, 0, -1)
+    for folder in [*(first.with_name(f"{first.name}-r{n}") for n in revisions), first]:
+        if manifest := _keep_if_whole(folder):
+            found = folder, manifest
+            if (folder / MANIFEST_FILE).stat().st_mtime < job_began:
+                break
+    return found
+
+
+def _is_outdated(manifest: Manifest) -> bool:
+    # Where the kernels are missing, an export from before them is the faster one.
+    better_as_it_is = manifest.target == "cpu" and not (
+        manifest.kernels or installed_kernels().instruction_set
+    )
+    return manifest.export_revision < EXPORT_REVISION and not better_as_it_is
 
 
 def _keep_if_whole(cached: Path) -> Manifest | None:

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 
 import click
 
-from talkport.engines import engine
-from talkport.engines.errors import TalkportError
+from talkport import types
+from talkport.errors import TalkportError
 
 EXIT_FAILED = 1
 EXIT_CUT_SHORT = 3
@@ -65,10 +65,10 @@ def needing_extra(extra: str, task: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[engine.Progress]:
+def progress_bars() -> Iterator[types.Progress]:
     """Starts a bar by name, and gives what advances it by a share. Silent off a terminal."""
     if not sys.stderr.isatty():
-        yield engine.no_progress
+        yield types.no_progress
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TimeElapsedColumn

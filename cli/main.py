@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import click
 
+from talkport.cli import bench as benchmark
 from talkport.cli import reports
 from talkport.cli.cache import find_bundle
 from talkport.cli.console import Group, needing_extra, progress_bars, say
@@ -15,12 +16,11 @@ from talkport.cli.options import PATH, bundle_argument, device_option, threads_o
 from talkport.cli.serve import serve
 from talkport.cli.triton import triton
 from talkport.engines.bundle import open_bundle
-from talkport.engines.errors import InputError, TalkportError
-from talkport.engines.files import check_writable
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.manifest import Precision, PredictorForm, Target
+from talkport.errors import InputError, TalkportError
 from talkport.exporter.options import PRECISIONS, ExportOptions
-from talkport.runtime import bench as benchmark
+from talkport.files import check_writable
 from talkport.runtime.audio.files import SUFFIXES
 from talkport.runtime.synthesizer import load
 

@@ -1,13 +1,49 @@
 """Options that several commands take."""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, get_args
 
 import click
+
+from talkport.runtime.options import OPTIONS
+from talkport.runtime.serving import MAX_QUEUE
 
 PATH = click.Path(path_type=Path)
 
 bundle_argument = click.argument("bundle", type=PATH)
 device_option = click.option("--device", type=click.IntRange(min=0), help="Which GPU, from 0.")
+max_queue_option = click.option(
+    "--max-queue",
+    type=click.IntRange(min=0),
+    default=MAX_QUEUE,
+    help="Requests that may wait for a row of a loaded bundle. Further ones are refused.",
+)
 threads_option = click.option(
     "--threads", type=int, show_default="one for each physical core that it may use"
 )
+
+# Where a flag differs from the library's option.
+_FLAG_SETTINGS: dict[str, dict[str, Any]] = {
+    "max_frames": {"type": click.IntRange(min=1)},
+    "text_timeout": {
+        "default": math.inf,
+        "help": "Seconds to wait for more text on a pipe. By default, until it ends.",
+    },
+}
+
+
+def speech_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds a flag for each of a request's options."""
+    for name, option in reversed(OPTIONS.items()):
+        settings: dict[str, Any] = {"help": option.help, "default": option.default}
+        if option.kind is bool:
+            settings["is_flag"] = True
+        elif choices := get_args(option.kind):
+            settings["type"] = click.Choice(choices, case_sensitive=False)
+        else:
+            settings["type"] = PATH if option.kind is Path else option.kind
+        settings |= _FLAG_SETTINGS.get(name, {})
+        command = click.option(f"--{name.replace('_', '-')}", **settings)(command)
+    return command

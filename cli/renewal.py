@@ -1,4 +1,4 @@
-"""Exports a cached bundle again if it is older than the kernels.
+"""Exports a cached bundle again once the exporter's graphs have changed.
 
 The old one stays beside the new, since a job that began on it can go on with no other.
 """
@@ -11,10 +11,11 @@ import msgspec
 from talkport.cli.console import needing_extra, say
 from talkport.cli.exporting import run_export
 from talkport.engines.bundle import open_bundle, write_manifest
-from talkport.engines.errors import TalkportError, first_line, warn
 from talkport.engines.manifest import Manifest
+from talkport.errors import TalkportError, first_line
 from talkport.exporter import staging
 from talkport.exporter.options import ExportOptions
+from talkport.warnings import warn
 
 _RETRY_SECONDS = 24 * 3600
 
@@ -35,13 +36,13 @@ def renew(model: str, old: Path, renewed: Path, options: ExportOptions) -> Path:
             attempt.unlink()
     except (TalkportError, OSError, ImportError, MemoryError) as error:
         return fall_back(old, first_line(error))
-    say(f"Exported {model} again, to run on the faster kernels.")
+    say(f"Exported {model} again, with this release's graphs.")
     say(f"Once no unfinished job needs the older export, you can delete {old}.")
     return renewed
 
 
 def fall_back(old: Path, reason: str) -> Path:
-    warn(f"Speaking from the older, slower export in {old}. {reason}.")
+    warn(f"Speaking from the older export in {old}. {reason}.")
     return old
 
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from talkport.cli.bench import Report
 from talkport.engines.bundle import Bundle
 from talkport.engines.gpu.executor import row_bytes
 from talkport.engines.gpu.records import read_record
 from talkport.engines.kernels import choose_kernels
 from talkport.engines.manifest import Manifest
-from talkport.runtime.bench import Report
 
 if TYPE_CHECKING:
     from talkport.exporter.verify import StageReport

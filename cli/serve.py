@@ -10,10 +10,9 @@ import platformdirs
 
 from talkport.cli.cache import find_bundle
 from talkport.cli.console import needing_extra, say
-from talkport.cli.options import device_option, threads_option
-from talkport.engines.errors import InputError, TalkportError
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.serving import MAX_QUEUE
+from talkport.cli.options import device_option, max_queue_option, threads_option
+from talkport.errors import InputError, TalkportError
+from talkport.runtime.model import Model
 
 _KEY_VARIABLE = "TALKPORT_API_KEY"
 _COUNT = click.IntRange(min=1)
@@ -32,7 +31,7 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--max-text", type=_COUNT, default=10_000, help="Characters in one speech.")
 @click.option("--max-upload", type=_COUNT, default=25, help="Megabytes, to register a voice.")
-@click.option("--max-queue", type=_COUNT, default=MAX_QUEUE, help="Requests that wait for a row.")
+@max_queue_option
 @click.option("--max-requests", type=_COUNT, default=512, help="Requests of any kind open at once.")
 @click.option(
     "--drain-timeout",
@@ -68,11 +67,11 @@ def serve(
     # The port comes first: a model may take minutes to load.
     with (
         listen(host, port) as listener,
-        Narrator(find_bundle(bundle, device), threads, device, max_queue=max_queue) as narrator,
+        Model(find_bundle(bundle, device), threads, device, max_queue=max_queue) as model,
     ):
         if not (api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
             say(f"Warning: Anyone who can reach {host} can use this server. Set {_KEY_VARIABLE}.")
-        server = Server(narrator, voices, limits, api_key, drain_timeout)
+        server = Server(model, voices, limits, api_key, drain_timeout)
         server.run([listener])
     if server.requests_cut:
         raise TalkportError(f"Open requests were cut off ({server.requests_cut}).")

@@ -5,24 +5,26 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from talkport.cli.console import say
-from talkport.engines.errors import InputError
-from talkport.engines.files import atomic_file, is_device
+from talkport.cli.jobs import Job, request_digest
+from talkport.cli.playback import Player
+from talkport.errors import InputError
+from talkport.files import atomic_file, is_device
 from talkport.runtime.audio.files import audio_file, audio_writer
-from talkport.runtime.audio.playback import Player
-from talkport.runtime.jobs import Job, request_digest
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.speech import Chunk, FinishReason
+from talkport.runtime.model import Model
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.results import Chunk, FinishReason, join_chunks
 from talkport.runtime.stream import Stream
-from talkport.runtime.utterance import joined
 
 
 @dataclass(frozen=True)
 class Outputs:
+    """Where the speech goes."""
+
     file: Path | None = None
     pipe: bool = False
     player: Player | None = None
@@ -35,27 +37,28 @@ class Outputs:
 
 
 def speak(
-    narrator: Narrator,
+    model: Model,
     text: str | Iterable[str],
-    options: dict[str, Any],
+    options: SpeechOptions,
     outputs: Outputs,
     advance: Callable[[float], None],
     digest: str | None = None,
-) -> FinishReason:
+) -> FinishReason | None:
     """`digest` is the `request_digest`, if the caller has it already."""
-    narration, rate = narrator.narrate(text, **options), narrator.manifest.audio.sample_rate
+    pipeline, rate = Pipeline.for_text(model, text, options), model.manifest.audio.sample_rate
     with contextlib.ExitStack() as stack:
+        stack.callback(pipeline.end, None)
         chunks: Iterable[Chunk]
         job = None
         if outputs.heard_at_once:
-            chunks = stack.enter_context(Stream(narration.play))
+            chunks = Stream(pipeline)
         elif not isinstance(text, str):  # a pipe cannot be read again, so there is no job to keep
-            chunks = (segment.chunk for segment in narration.record())
+            chunks = (segment.chunk for segment in pipeline.run(retry=True))
         else:
             assert outputs.file
-            job = Job(outputs.file, digest or request_digest(narrator, text, options))
+            job = Job(outputs.file, digest or request_digest(model, text, options))
             stack.enter_context(job.held())
-            chunks = (segment.chunk for segment in job.segments(narration))
+            chunks = (segment.chunk for segment in job.segments(pipeline))
         sinks = []
         if outputs.file:
             scratch = job.folder if job else None
@@ -67,16 +70,16 @@ def speak(
         if outputs.player:
             sinks.append(outputs.player.playing(rate))
         writes, shown = [stack.enter_context(sink) for sink in sinks], 0.0
-        codes, written, failure = [joined([], narrator.manifest).codes], False, None
+        codes, written, failure = [join_chunks([], model.manifest.audio).codes], False, None
         try:
             for chunk in chunks:
                 for write in writes:
                     write(chunk.audio)
                 written = True
                 codes += [chunk.codes] if outputs.codes else []
-                if narration.share_done > shown:
-                    advance(narration.share_done - shown)
-                    shown = narration.share_done
+                if (done := pipeline.source.share_done) > shown:
+                    advance(done - shown)
+                    shown = done
         except (InputError, KeyboardInterrupt, SystemExit) as error:
             if isinstance(text, str) or not (written and outputs.file) or outputs.player:
                 raise
@@ -89,4 +92,4 @@ def speak(
         raise failure
     if job and job.resumed:
         say(f"Resumed {outputs.file} after {job.resumed} finished segments.")
-    return narration.finish_reason
+    return pipeline.finish_reason

@@ -6,9 +6,8 @@ from typing import Any
 import click
 
 from talkport.cli.console import progress_bars, say
-from talkport.cli.options import PATH, bundle_argument
+from talkport.cli.options import PATH, bundle_argument, max_queue_option
 from talkport.engines.bundle import open_bundle
-from talkport.runtime.serving import MAX_QUEUE
 from talkport.runtime.serving.triton.config import Deployment
 from talkport.runtime.serving.triton.repository import write_model
 
@@ -32,12 +31,7 @@ from talkport.runtime.serving.triton.repository import write_model
     default=1,
     help="Loaded copies of the bundle: on each GPU, or in all for a CPU bundle.",
 )
-@click.option(
-    "--max-queue",
-    type=click.IntRange(min=0),
-    default=MAX_QUEUE,
-    help="Requests that may wait at each instance. Further ones are refused.",
-)
+@max_queue_option
 @click.option(
     "--threads",
     type=click.IntRange(1, 1024),

@@ -6,28 +6,27 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from talkport.cli.batch import LEDGER, Batch
 from talkport.cli.cache import find_bundle
 from talkport.cli.console import EXIT_CUT_SHORT, Command, progress_bars
-from talkport.cli.options import PATH, device_option, threads_option
+from talkport.cli.options import PATH, device_option, speech_options, threads_option
+from talkport.cli.playback import Player
+from talkport.cli.rows import read_rows
 from talkport.cli.speaking import Outputs, speak
 from talkport.cli.text_input import Pipe, read_file
-from talkport.engines.errors import InputError
-from talkport.engines.files import check_writable
-from talkport.engines.manifest import Layout
+from talkport.errors import InputError
+from talkport.files import check_writable
 from talkport.runtime.audio.files import check_audio_path, check_sample_rate
-from talkport.runtime.audio.playback import Player
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.sampling import Sampling
-from talkport.runtime.speech import CUT_SHORT
+from talkport.runtime.model import Model
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.results import CUT_SHORT
 from talkport.runtime.text.checks import EMPTY
 from talkport.runtime.text.cleaning import clean
 from talkport.runtime.text.decoding import check_encoding
-from talkport.runtime.text.rows import read_rows
 
 DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 _PIPE_PATIENCE_SECONDS = 0.05
@@ -53,39 +52,8 @@ _PIPE_PATIENCE_SECONDS = 0.05
 )
 @click.option("--play", is_flag=True, help="Play the speech as it is made.")
 @click.option("--sample-rate", type=int, help="Of the output. By default, the model's own.")
-@click.option("--speaker", help="`talkport info` lists the speakers and languages.")
-@click.option("--language", help="By default the model goes by the text.")
-@click.option(
-    "--instruct", help="How to speak (Qwen3-TTS), the scene (Higgs), the user's turn (Omni)."
-)
-@click.option("--voice", type=PATH, help="A file made by `talkport voice`.")
-@click.option("--ref-audio", type=PATH, help="A clip whose voice to clone.")
-@click.option("--ref-text", help="What that clip says.")
-@click.option(
-    "--layout",
-    type=click.Choice(get_args(Layout), case_sensitive=False),
-    help="Show the model the whole text first, or a token with each frame.",
-)
-@click.option("--seed", type=int, help="Makes the speech repeatable.")
-@click.option("--temperature", type=float, help="For the talker's draws, as are the next 3.")
-@click.option("--top-k", type=int, help="0 is no limit.")
-@click.option("--top-p", type=float)
-@click.option("--repetition-penalty", type=float)
-@click.option("--predictor-temperature", type=float, help="For the predictor's, as are the next 2.")
-@click.option("--predictor-top-k", type=int)
-@click.option("--predictor-top-p", type=float)
-@click.option("--greedy", is_flag=True, help="Take the best code at every draw. For comparisons.")
-@click.option(
-    "--max-frames", type=click.IntRange(min=1), help="Replaces the limit derived from the text."
-)
 @click.option("--save-codes", type=PATH, help="Also write the codes [frames, codebooks] as .npy.")
-@click.option("--raw", is_flag=True, help="No clean-up, splitting, padding, trimming or retries.")
-@click.option(
-    "--text-timeout",
-    type=float,
-    default=math.inf,
-    help="Seconds to wait for more text on a pipe. By default, until it ends.",
-)
+@speech_options
 @threads_option
 @device_option
 @click.version_option(package_name="talkport")
@@ -101,7 +69,7 @@ def tts_run(
     save_codes: Path | None,
     threads: int | None,
     device: int | None,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Speak TEXT, a file's text, or standard input as it arrives.
 
@@ -109,30 +77,30 @@ def tts_run(
     exit status is 3 if some speech had to be cut short; what was made is kept.
     """
     # Everything that can be checked without the model comes first: it may take minutes to get.
-    options["sampling"] = Sampling(**{n: options.pop(n) for n in Sampling.__dataclass_fields__})
+    options = SpeechOptions.from_flat(flags)
     check_encoding(encoding)
     check_sample_rate(".wav", sample_rate)
     if sum(source is not None for source in (text, file, batch)) > 1:
         raise click.UsageError("Give one of TEXT, --file and --batch, not both.")
 
-    def load(folder: Path | None) -> Narrator:
+    def load(folder: Path | None) -> Model:
         began = _oldest_unfinished(folder) if folder else math.inf
-        return Narrator(find_bundle(model, device, job_began=began), threads, device)
+        return Model(find_bundle(model, device, job_began=began), threads, device)
 
     if batch:
         if output is None or str(output) == "-" or output.is_file() or play or save_codes:
             raise click.UsageError("--batch needs a folder as -o, and no --play or --save-codes.")
         rows = read_rows(read_file(batch, encoding), str(batch))
-        with load(output) as narrator, progress_bars() as progress:
-            job = Batch(narrator, batch, output, options, sample_rate)
+        with load(output) as loaded, progress_bars() as progress:
+            job = Batch(loaded, batch, output, options, sample_rate)
             sys.exit(job.run(rows, progress("Speaking")))
     outputs = _outputs(output, play, sample_rate, save_codes)
     source = _text(text, file, encoding)
     with (
-        load(outputs.file and Path(os.path.realpath(outputs.file)).parent) as narrator,
+        load(outputs.file and Path(os.path.realpath(outputs.file)).parent) as loaded,
         progress_bars() as progress,
     ):
-        reason = speak(narrator, _so_far(source), options, outputs, progress("Speaking"))
+        reason = speak(loaded, _so_far(source), options, outputs, progress("Speaking"))
     if reason in CUT_SHORT:
         sys.exit(EXIT_CUT_SHORT)
 

@@ -1,15 +1,24 @@
 """Opens a bundle's folder, and refuses one that is damaged or too new."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from talkport.engines.errors import BundleError
-from talkport.engines.manifest import FORMAT, FORMAT_VERSION, MANIFEST_FILE, FileRecord, Manifest
+from talkport.engines.manifest import (
+    FORMAT,
+    FORMAT_VERSION,
+    MANIFEST_FILE,
+    STAGES,
+    FileRecord,
+    Manifest,
+)
+from talkport.errors import BundleError
 
 # Hashing gigabytes of weights would delay every start, so larger files are only sampled.
 _QUICK_HASH_BYTES = 32 << 20
@@ -21,11 +30,26 @@ _UNHASHED = ("files", "sampling", "source", "structure_sha256")
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle's folder, and the manifest that it had when it was opened."""
+
     folder: Path
     manifest: Manifest
 
     def damaged(self, problem: str) -> BundleError:
         return _damaged(self.folder, problem)
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """Fails if the files that the block has read may belong to another export."""
+        try:
+            yield
+        finally:
+            found = (peek_manifest(self.folder) or {}).get("files")
+            if found != msgspec.to_builtins(self.manifest.files):
+                raise BundleError(
+                    f"Bundle {self.folder} was replaced or moved after it was opened. "
+                    "Load it again."
+                )
 
 
 def open_bundle(folder: Path, *, hash_all: bool = False) -> Bundle:
@@ -109,7 +133,9 @@ def _read_manifest(folder: Path) -> Manifest:
         raise _damaged(folder, f"{MANIFEST_FILE}: {error}") from error
     if manifest.structure_sha256 != _hash_structure(fields):
         raise _damaged(folder, f"{MANIFEST_FILE} does not match its checksum")
-    return manifest
+    # The order of a JSON object's keys means nothing, but readers go through the graphs in order.
+    graphs = {name: manifest.graphs[name] for name in STAGES if name in manifest.graphs}
+    return msgspec.structs.replace(manifest, graphs=graphs)
 
 
 def _hash_structure(fields: dict[str, Any]) -> str:

@@ -9,8 +9,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from talkport.engines.errors import EngineError, first_line, warn
 from talkport.engines.manifest import KERNELS_REVISION, Manifest
+from talkport.errors import EngineError, first_line
+from talkport.warnings import warn
 
 LIBRARY = Path(__file__).with_name("libtalkport_kernels.so")
 _FAILURE = Path(__file__).with_name("kernels_failure.txt")
@@ -44,11 +45,6 @@ def choose_kernels(manifest: Manifest) -> Kernels:
             f"talkport has revision {KERNELS_REVISION}. Upgrade talkport."
         )
     return installed_kernels()
-
-
-def is_outdated(manifest: Manifest) -> bool:
-    """Whether the same export would today make more use of the kernels."""
-    return manifest.target == "cpu" and manifest.kernels < KERNELS_REVISION
 
 
 def installed_kernels() -> Kernels:

@@ -15,6 +15,9 @@ FORMAT_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 # Of the operators in kernels/. It rises when graphs come to need what an older library lacks.
 KERNELS_REVISION = 1
+# It rises whenever the exporter's graphs change, so that cached exports are made again.
+EXPORT_REVISION = 1
+STAGES = "talker", "predictor", "codec"  # in the order in which they run
 
 Count = Annotated[int, Meta(gt=0)]
 Index = Annotated[int, Meta(ge=0)]
@@ -214,6 +217,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     cloning: Cloning | None = None
     self_check: FileName | None = None  # for GPU targets: forced frames and their results
     kernels: Index = 0  # the KERNELS_REVISION that its graphs use, or 0 for none
+    export_revision: Index = 0
     structure_sha256: str = ""  # set when the manifest is written
 
     @property

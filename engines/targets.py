@@ -1,12 +1,14 @@
 """Gives a bundle the back end that it was exported for, and never another."""
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.cpu import CpuEngine
-from talkport.engines.engine import Engine
-from talkport.engines.errors import InputError, check_count, warn
 from talkport.engines.gpu.executor import GpuEngine
 from talkport.engines.gpu.onnx_cuda import OnnxCudaBackend
 from talkport.engines.gpu.tensorrt import TensorRTBackend
+from talkport.engines.interface import Engine
+from talkport.engines.ort.cpu import CpuEngine
+from talkport.errors import InputError
+from talkport.validation import check_count
+from talkport.warnings import warn
 
 _MAX_THREADS = 1024
 

@@ -19,8 +19,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from talkport.engines.errors import CheckpointError, first_line
 from talkport.engines.manifest import FileName
+from talkport.errors import CheckpointError, first_line
 from talkport.exporter.weights import Weight, derive
 
 T = TypeVar("T")

@@ -13,11 +13,10 @@ import numpy as np
 import torch
 
 from talkport.engines.bundle import Bundle, peek_manifest, record_file, write_manifest
-from talkport.engines.engine import Progress, no_progress
-from talkport.engines.errors import InputError, TalkportError
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.profiles import plan_profiles
 from talkport.engines.manifest import (
+    EXPORT_REVISION,
     KERNELS_REVISION,
     Cloning,
     GraphSpec,
@@ -26,6 +25,7 @@ from talkport.engines.manifest import (
     Source,
     TextFiles,
 )
+from talkport.errors import InputError, TalkportError
 from talkport.exporter import staging, tracing
 from talkport.exporter.families import read_model
 from talkport.exporter.families.common.tokenizer import pack_tokenizer
@@ -41,9 +41,10 @@ from talkport.exporter.stages.predictor import build_predictor
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.stages.talker import Talker
 from talkport.exporter.weights import Weight, narrowed
-from talkport.runtime import self_check
-from talkport.runtime.prompt import Prompter
-from talkport.runtime.sampling import uniforms
+from talkport.runtime.checks import self_check
+from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.types import Progress, no_progress
 
 _SELF_CHECK_FILE = "self_check.npz"
 _LONGEST_CLIP_SECONDS = 60
@@ -133,6 +134,7 @@ class _Job:
             graphs=graphs,
             cloning=cloning,
             kernels=KERNELS_REVISION if options.target == "cpu" else 0,
+            export_revision=EXPORT_REVISION,
             files={path.name: record_file(path) for path in sorted(folder.iterdir())},
         )
         if options.target != "cpu":
@@ -143,7 +145,7 @@ class _Job:
     def _add_self_check(self, bundle: Bundle) -> Manifest:
         self.progress("Computing the self-check")
         manifest, path = bundle.manifest, bundle.folder / _SELF_CHECK_FILE
-        prompt = Prompter(bundle).build("Hi.")
+        prompt = PromptBuilder(bundle).build("Hi.")
         audio = manifest.audio
         shares = uniforms(0, self_check.FRAMES + audio.lead_steps, audio.codebooks)
         steps = (shares * audio.code_counts).astype(np.int32)

@@ -39,19 +39,24 @@ FLOAT32, FLOAT_PANELS = Floats(torch.float32), Panels(32, 16)
 
 @dataclass(frozen=True)
 class Lowering:
+    """How a stage is written out for one target and precision."""
+
     matrices: Matrix = FLOAT32
     down: Matrix = FLOAT32  # the MLP's last projection
     heads: Matrix = FLOAT32
     tables: torch.dtype = torch.float32
     attention: torch.dtype = torch.float32  # also the KV cache's type
     kernels: bool = False  # our own operators, in place of standard ones
+    dynamic: bool = False  # loops, and shapes that depend on the data, which a CUDA graph rules out
 
 
 EXACT = Lowering()
 
-_CPU_FP32 = Lowering(FLOAT_PANELS, FLOAT_PANELS, FLOAT_PANELS, kernels=True)
+_CPU_FP32 = Lowering(FLOAT_PANELS, FLOAT_PANELS, FLOAT_PANELS, kernels=True, dynamic=True)
 # A head's error lands on the logits directly, so heads get the finest blocks.
-_CPU_INT8 = Lowering(Panels(8, 128), Panels(8, 128), Panels(8, 32), torch.half, kernels=True)
+_CPU_INT8 = replace(
+    _CPU_FP32, matrices=Panels(8, 128), down=Panels(8, 128), heads=Panels(8, 32), tables=torch.half
+)
 _CPU: dict[Precision, Lowering] = {
     "fp32": _CPU_FP32,
     "int8": _CPU_INT8,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from talkport.engines.errors import CheckpointError
+from talkport.errors import CheckpointError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _DEMO = "demo"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from talkport.engines.errors import InputError
 from talkport.engines.manifest import Limits, Precision, PredictorForm, Target
+from talkport.errors import InputError
 
 # The first of each is the default.
 PRECISIONS: dict[Target, tuple[Precision, ...]] = {

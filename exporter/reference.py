@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from talkport.engines.engine import Array
 from talkport.exporter.families.model import Model
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.lowering import EXACT
@@ -19,9 +18,10 @@ from talkport.exporter.stages.codec import Codec
 from talkport.exporter.stages.predictor import FramePredictor
 from talkport.exporter.stages.talker import Talker
 from talkport.exporter.weights import Weight
-from talkport.runtime.frames import frames_of
-from talkport.runtime.prompt import Prompt
-from talkport.runtime.replay import Results
+from talkport.runtime.checks.replay import Results
+from talkport.runtime.generation.request import frames_of
+from talkport.runtime.prompts.layout import Prompt
+from talkport.types import Array
 
 
 class Reference:
@@ -38,8 +38,8 @@ class Reference:
     def run(self, prompt: Prompt, steps: Array) -> Results:
         """`steps` [steps, codebooks] holds the codes that each step drew."""
         inputs = np.pad(prompt.embeds, ((0, len(steps) - 1), (0, 0)))
-        fed = np.minimum(np.arange(prompt.lead + len(steps) - 1), len(prompt.words) - 1)
-        inputs[-len(fed) :] += prompt.words[fed]
+        fed = np.minimum(np.arange(prompt.lead + len(steps) - 1), len(prompt.trailing_text) - 1)
+        inputs[-len(fed) :] += prompt.trailing_text[fed]
         embeds = torch.from_numpy(inputs)
         codes = torch.from_numpy(np.concatenate([prompt.codes, steps[:-1]]))
         stages = {"talker": self._talker, "predictor": self._predictor, "codec": self._codec}

@@ -9,7 +9,7 @@ import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
-from talkport.engines.errors import CheckpointError, first_line
+from talkport.errors import CheckpointError, first_line
 from talkport.exporter.checkpoint import weight_files
 from talkport.exporter.model_name import local_folder
 

@@ -5,18 +5,16 @@ What a killed export left there is cleared by the next one.
 """
 
 import contextlib
-import ctypes
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from talkport.engines.bundle import peek_manifest
-from talkport.engines.errors import InputError
-from talkport.engines.files import locked
 from talkport.engines.gpu.records import engine_files
 from talkport.engines.manifest import MANIFEST_FILE
+from talkport.errors import InputError
+from talkport.files import locked, replace_folder, sync_files
 
 
 def check_destination(destination: Path) -> None:
@@ -61,15 +59,12 @@ def staged(destination: Path) -> Iterator[Path]:
     staging.mkdir()
     try:
         yield staging
-        for file in staging.iterdir():
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+        sync_files(staging)
         check_destination(destination)
         if destination.exists():
             _link_foreign_files(destination, staging)
-            _swap(staging, destination)
-        else:
-            staging.rename(destination)
+        replace_folder(staging, destination, aside := _beside(destination, "old"))
+        _remove(aside)
     finally:
         _remove(staging)
 
@@ -96,26 +91,6 @@ def _link(source: str, destination: str) -> None:
         os.link(source, destination)
     except OSError:  # a file system without hard links
         shutil.copy2(source, destination)
-
-
-def _swap(new: Path, destination: Path) -> None:
-    if _exchange(new, destination):
-        return
-    # Killed between these two, the old bundle waits aside until `exclusive` puts it back.
-    aside = destination.rename(_beside(destination, "old"))
-    new.rename(destination)
-    _remove(aside)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, where the system and the file system can."""
-    if sys.platform == "win32":
-        return False
-    libc, paths = ctypes.CDLL(None), (os.fsencode(first), os.fsencode(second))
-    cwd, exchange = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS
-    if hasattr(libc, "renameat2"):
-        return bool(libc.renameat2(cwd, paths[0], cwd, paths[1], exchange) == 0)
-    return hasattr(libc, "renamex_np") and libc.renamex_np(*paths, exchange) == 0
 
 
 def _beside(destination: Path, kind: str) -> Path:

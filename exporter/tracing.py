@@ -11,8 +11,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import Any, Self
 
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
@@ -52,6 +51,16 @@ class _Positional(nn.Module):
         return [results[spec.name] for spec in self.stage.outputs]
 
 
+class _Undecomposed(torch.export.ExportedProgram):
+    """Decomposing traces a stage twice more, which would be over half of an export's time."""
+
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        vars(self).update(vars(program))
+
+    def run_decompositions(self, *arguments: Any, **options: Any) -> Self:
+        return self
+
+
 def trace(stage: Stage) -> ir.Model:
     """The stage's graph, with initializers that read their values on demand."""
     module = _Positional(stage).eval()
@@ -73,11 +82,17 @@ def trace(stage: Stage) -> ir.Model:
             )
             for spec in stage.inputs
         ]
+        # As `torch.onnx.export` would trace it: a size that varies may also be 1.
+        with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+            exported = torch.export.export(
+                module,
+                (examples,),
+                dynamic_shapes=(dynamic,),
+                strict=False,
+                prefer_deferred_runtime_asserts_over_guards=True,
+            )
         convert = functools.partial(
             torch.onnx.export,
-            module,
-            (examples,),
-            dynamic_shapes=(dynamic,),
             input_names=[spec.name for spec in stage.inputs],
             output_names=[spec.name for spec in stage.outputs],
             opset_version=OPSET,
@@ -86,10 +101,9 @@ def trace(stage: Stage) -> ir.Model:
             verbose=False,
         )
         try:
-            with _undecomposed():
-                program = convert(custom_translation_table=_TRANSLATIONS)
+            program = convert(_Undecomposed(exported), custom_translation_table=_TRANSLATIONS)
         except torch.onnx.OnnxExporterError:  # another torch may leave other operators
-            program = convert()
+            program = convert(exported)
     assert program is not None
     model: ir.Model = program.model
     for name, initializer in list(model.graph.initializers.items()):
@@ -143,11 +157,6 @@ def _tidy(model: ir.Model, stage: Stage) -> None:
         value.shape = ir.Shape(spec.shape)
     control_flow.nest(graph)
     add_functions(model)
-
-
-def _undecomposed() -> contextlib.AbstractContextManager[Any]:
-    """Decomposing traces a stage twice more, which would be over half of an export's time."""
-    return mock.patch.object(torch.export.ExportedProgram, "run_decompositions", lambda p, _: p)
 
 
 @contextlib.contextmanager

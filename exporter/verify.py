@@ -8,10 +8,8 @@ from pathlib import Path
 import torch
 
 from talkport.engines.bundle import Bundle, open_bundle
-from talkport.engines.engine import Progress, no_progress
-from talkport.engines.errors import InputError
-from talkport.engines.manifest import Precision
 from talkport.engines.targets import open_engine
+from talkport.errors import InputError
 from talkport.exporter.export import build_stages
 from talkport.exporter.families import read_model
 from talkport.exporter.families.model import Model
@@ -20,21 +18,12 @@ from talkport.exporter.options import ExportOptions
 from talkport.exporter.reference import Reference, text_rows
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.stages.stage import Stage
-from talkport.runtime.bench import sample_text
-from talkport.runtime.frames import Request
-from talkport.runtime.prompt import Prompter
-from talkport.runtime.replay import Comparison, compare, replay
-from talkport.runtime.sampling import Sampling, plan_draws
-
-# Not tuned on real weights. Those for 8 bits leave room for the 69% top-1 agreement that has been
-# reported for a real predictor that sounded clean, which with Gaussian logits is an error of 0.2.
-LOGIT_ERROR_LIMITS: dict[Precision, float] = {
-    "fp32": 0.002,
-    "fp16": 0.05,
-    "bf16": 0.25,
-    "int8": 0.25,
-    "int4": 0.5,
-}
+from talkport.runtime.checks.replay import MAX_LOGIT_ERRORS, Comparison, compare, replay
+from talkport.runtime.checks.sample_text import sample_text
+from talkport.runtime.generation.request import Request
+from talkport.runtime.options import Sampling
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.types import Progress, no_progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,19 +53,18 @@ def verify(
     if [stage.inputs for stage in stages.values()] != [g.inputs for g in manifest.graphs.values()]:
         raise InputError(f"That is not the checkpoint of {folder}: their shapes differ.")
     text = text or sample_text(manifest)
-    prompt = Prompter(bundle).build(text)
-    draws = plan_draws(Sampling(seed=0), manifest, min(frames, prompt.room))
+    prompt = PromptBuilder(bundle).build(text)
     progress("Running the bundle")
     with contextlib.closing(open_engine(bundle, device=device)) as engine:
-        found = replay(engine, manifest, Request(prompt, draws))
+        found = replay(engine, manifest, Request(manifest, prompt, Sampling(seed=0), frames))
 
     progress("Running the checkpoint")
-    exact_prompt = Prompter(bundle, functools.partial(text_rows, model.text_table)).build(text)
+    exact_prompt = PromptBuilder(bundle, functools.partial(text_rows, model.text_table)).build(text)
     reference = Reference(model, manifest.limits.context)
     expected = reference.run(exact_prompt, found.steps)
     return [
         _report(result, stages[result.stage], reference.peaks.get(result.stage, {}))
-        for result in compare(expected, found, LOGIT_ERROR_LIMITS[manifest.precision])
+        for result in compare(expected, found, MAX_LOGIT_ERRORS[manifest.precision])
     ]
 
 

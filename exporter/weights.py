@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from talkport.engines.errors import CheckpointError
+from talkport.errors import CheckpointError
 
 
 @dataclass(frozen=True)

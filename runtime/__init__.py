@@ -1,1 +1,1 @@
-"""Text in, audio out: prompts, the frame loop and audio files. Never imports torch."""
+"""Runs a bundle. docs/architecture.md follows one request through these modules."""

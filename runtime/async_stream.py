@@ -4,16 +4,16 @@ asyncio is imported where it is used, so that programs without it start sooner.
 """
 
 import contextvars
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, Self, TypeVar
+from typing import Self
 
-from talkport.runtime.speech import Chunk, FinishReason
+from talkport.runtime.results import Chunk, FinishReason
 from talkport.runtime.stream import Stream
+from talkport.runtime.text.feed import Text
+from talkport.runtime.text.inbox import Inbox
 
-T = TypeVar("T")
-R = TypeVar("R")
-Text = str | Iterable[str] | AsyncIterable[str]
+AsyncText = str | Iterable[str] | AsyncIterable[str]
 
 
 class AsyncStream:
@@ -24,8 +24,12 @@ class AsyncStream:
     and dropping the stream.
     """
 
-    def __init__(self, start: Callable[[str | Iterable[str]], Stream], text: Text) -> None:
-        self._text = Blocking(text) if isinstance(text, AsyncIterable) else text
+    def __init__(self, start: Callable[[Text], Stream], text: AsyncText) -> None:
+        import asyncio
+
+        self._text: Text = (
+            Inbox(text, asyncio.get_running_loop()) if isinstance(text, AsyncIterable) else text
+        )
         self._start, self._context = start, contextvars.copy_context()
         self._stream: Stream | None = None
         self._closed = self._failed = False
@@ -59,8 +63,6 @@ class AsyncStream:
         self._closed = True
         if self._stream:
             self._stream.close()
-        if isinstance(self._text, Blocking):
-            self._text.close()
         self._thread.shutdown(wait=False)
 
     async def __aenter__(self) -> Self:
@@ -86,55 +88,4 @@ class AsyncStream:
             self._stream = self._start(self._text)
         if self._closed:  # while it was starting
             self._stream.close()
-        try:
-            return next(self._stream, None)
-        except Exception:
-            if self._closed:  # which broke its text off
-                return None
-            raise
-
-
-class Blocking(Generic[T]):
-    """For another thread to read what the running event loop gives."""
-
-    def __init__(self, source: AsyncIterable[T]) -> None:
-        import asyncio
-
-        self._source, self._loop = source, asyncio.get_running_loop()
-        self._pieces: asyncio.Queue[T | Exception] = asyncio.Queue(1)
-        self._running: dict[str, Future[Any]] = {}
-        self._closed = False
-
-    def __iter__(self) -> Iterator[T]:
-        # One task reads all of it, since a source may hold things that belong to a task.
-        self._run("pump", self._pump())
-        try:
-            while not isinstance(piece := self._run("get", self._pieces.get()).result(), Exception):
-                yield piece
-            if not isinstance(piece, StopAsyncIteration):
-                raise piece
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        """Cancel the source, and whoever waits for it."""
-        self._closed = True
-        for future in list(self._running.values()):
-            future.cancel()
-
-    def _run(self, name: str, work: Coroutine[Any, Any, R]) -> Future[R]:
-        import asyncio
-
-        self._running[name] = future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        if self._closed:
-            future.cancel()
-        return future
-
-    async def _pump(self) -> None:
-        try:
-            async for piece in self._source:
-                await self._pieces.put(piece)
-        except Exception as error:
-            await self._pieces.put(error)
-        else:
-            await self._pieces.put(StopAsyncIteration())
+        return next(self._stream, None)

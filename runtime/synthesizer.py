@@ -1,36 +1,20 @@
-"""`load`, `speak` and `stream`."""
+"""The public API: `load`, and the `Synthesizer` that it returns."""
 
 import os
 from collections.abc import AsyncIterable, Iterable
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Self
 
 from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.audio.clips import Clip
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.sampling import Sampling
-from talkport.runtime.scheduler import MAX_QUEUE
-from talkport.runtime.settings import TEXT_TIMEOUT
-from talkport.runtime.speech import Speech
+from talkport.runtime.generation.worker import MAX_QUEUE
+from talkport.runtime.model import Model
+from talkport.runtime.options import TEXT_TIMEOUT, Sampling, SpeechOptions
+from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.prompts.reply_source import ReplySource
+from talkport.runtime.results import Speech, join_chunks
 from talkport.runtime.stream import Stream
-from talkport.runtime.utterance import joined
-from talkport.runtime.voice import Voice
-
-
-class SpeechOptions(TypedDict, total=False):
-    """The keyword arguments of `Synthesizer.speak` and `Synthesizer.stream`."""
-
-    speaker: str | None
-    language: str | None
-    instruct: str | None
-    voice: Voice | str | os.PathLike[str] | None
-    ref_audio: Clip | None
-    ref_text: str | None
-    layout: str | None
-    sampling: Sampling | None
-    max_frames: int | None
-    raw: bool
-    text_timeout: float
+from talkport.runtime.voices.voice import Voice
 
 
 def load(
@@ -47,14 +31,14 @@ def load(
         device: For a GPU bundle: which GPU, counted from 0.
         max_queue: How many requests may wait for a row. One more raises `BusyError`.
     """
-    return Synthesizer(Narrator(Path(bundle), threads, device, max_queue))
+    return Synthesizer(Model(Path(bundle), threads, device, max_queue))
 
 
 class Synthesizer:
     """A loaded bundle, made by `talkport.load`. It is safe to call from many threads."""
 
-    def __init__(self, narrator: Narrator) -> None:
-        self._narrator, self._manifest = narrator, narrator.manifest
+    def __init__(self, model: Model) -> None:
+        self._model, self._manifest = model, model.manifest
 
     @property
     def sample_rate(self) -> int:
@@ -68,13 +52,15 @@ class Synthesizer:
     def languages(self) -> tuple[str, ...]:
         return self._manifest.voices.languages
 
-    def speak(self, text: str | Iterable[str], **options: Unpack[SpeechOptions]) -> Speech:
-        """All of the speech, with the options of `stream`. A segment that runs away is redone."""
-        narration = self._narrator.narrate(text, **options)
-        whole = joined([segment.chunk for segment in narration.record()], self._manifest)
-        return Speech(**vars(whole), finish_reason=narration.finish_reason)
+    def speak(self, text: str | Iterable[str], **options: Any) -> Speech:
+        """All of the speech, with the options of `stream`. A segment that is cut is tried again."""
+        pipeline = Pipeline.for_text(self._model, text, SpeechOptions(**options))
+        chunks = [segment.chunk for segment in pipeline.run(retry=True)]
+        assert pipeline.finish_reason
+        whole = join_chunks(chunks, self._manifest.audio)
+        return Speech(**vars(whole), finish_reason=pipeline.finish_reason)
 
-    def stream(self, text: str | Iterable[str], **options: Unpack[SpeechOptions]) -> Stream:
+    def stream(self, text: str | Iterable[str], **options: Any) -> Stream:
         """Speech in chunks, as it is made. Bad input raises here, before any of it.
 
         Args:
@@ -92,13 +78,16 @@ class Synthesizer:
             raw: Add nothing to the model: no clean-up, splitting, padding, trimming or retries.
             text_timeout: The seconds to wait for the next fragment before ending the speech.
         """
-        return Stream(self._narrator.narrate(text, **options).play)
+        return Stream(Pipeline.for_text(self._model, text, SpeechOptions(**options)))
 
     def stream_async(
-        self, text: str | Iterable[str] | AsyncIterable[str], **options: Unpack[SpeechOptions]
+        self, text: str | Iterable[str] | AsyncIterable[str], **options: Any
     ) -> AsyncStream:
         """`stream` for asyncio. Nothing in it blocks the event loop."""
-        return AsyncStream(lambda source: self.stream(source, **options), text)
+        return AsyncStream(
+            lambda source: Stream(Pipeline.for_text(self._model, source, SpeechOptions(**options))),
+            text,
+        )
 
     def stream_reply(
         self,
@@ -118,8 +107,18 @@ class Synthesizer:
             reply: Token ids, singly or several at a time. It is read on another thread.
             hidden_states: The thinker's [tokens, width] for `conversation`, if that holds audio.
         """
-        options = hidden_states, speaker, sampling, max_frames, text_timeout
-        return Stream(self._narrator.reply(conversation, reply, *options).play)
+        model = self._model
+        options = SpeechOptions(
+            speaker=speaker,
+            sampling=sampling,
+            max_frames=max_frames,
+            text_timeout=text_timeout,
+            raw=True,
+        )
+        source = ReplySource(
+            model.prompts, model.bridge, conversation, hidden_states, reply, options
+        )
+        return Stream(Pipeline(model, source, options))
 
     def clone(self, clip: Clip, text: str | None = None, *, raw: bool = False) -> Voice:
         """The voice of a clip.
@@ -128,11 +127,11 @@ class Synthesizer:
             clip: A WAV, FLAC, MP3 or Ogg file, or `(samples, sample_rate)`.
             text: What the clip says. Only Qwen3-TTS can do without it, by its speaker vector.
         """
-        return self._narrator.clone(clip, text, raw)
+        return self._model.clone(clip, text, raw=raw)
 
     def close(self) -> None:
         """Free the model's memory. Open streams fail, even those that wait for text."""
-        self._narrator.close()
+        self._model.close()
 
     def __enter__(self) -> Self:
         return self

@@ -16,7 +16,7 @@ from talkport.exporter.model_name import local_folder
 from talkport.exporter.options import ExportOptions
 from tests.checkpoints import make_checkpoint
 from tests.reference.recording import RECORDED
-from tests.traces import reusing_traces
+from tests.support.traces import reusing_traces
 
 # Each trace would build this same list of operators again, which takes over a second.
 torch_api = _registration.onnxscript_apis

@@ -13,8 +13,8 @@ from talkport.exporter.families.model import Model
 from talkport.exporter.lowering import EXACT
 from talkport.exporter.stages.predictor import FramePredictor
 from talkport.exporter.stages.talker import Talker
-from talkport.runtime.families.qwen3_tts import Qwen3TTS
-from talkport.runtime.families.script import NO_TEXT, Script
+from talkport.runtime.prompts.layout import NO_TEXT, PromptInputs
+from talkport.runtime.prompts.qwen3_tts import Qwen3TTS
 from talkport.runtime.text.tokenizer import Tokenizer
 from training.layout import MAX_WORDS, WORDS
 from training.parameters import Parameters, fit
@@ -45,10 +45,10 @@ class _Examples:
             said.append(random.choice(said) if repeats else random.randrange(len(WORDS)))
         pieces = [_spelled(WORDS[word], i == 0, i == count - 1) for i, word in enumerate(said)]
         layout = "streamed" if random.random() < 0.35 else "whole"
-        script = Script(
+        inputs = PromptInputs(
             "".join(pieces), "demo", random.choice(["auto", "english"]), "", layout, None
         )
-        tokens = self._family.lay_out(script)
+        tokens = self._family.lay_out(inputs)
         numbers = [i for i, piece in enumerate(pieces) for _ in self._tokenizer.encode(piece)]
         numbers = [*numbers, count] if layout == "whole" else []
         numbers = [_NONE] * (len(tokens.positions) - 1 - len(numbers)) + numbers
@@ -60,7 +60,7 @@ class _Examples:
         targets, following = [frame for frame, _ in frames[1:]] + [self.stop], [*said, len(WORDS)]
         for step, ((frame, i), target) in enumerate(zip(frames, targets, strict=True)):
             control = tokens.positions[-1].codes[0] if step == 0 else -1
-            word = tokens.words[min(step, len(tokens.words) - 1)]
+            word = tokens.trailing_text[min(step, len(tokens.trailing_text) - 1)]
             rows.append((word, control, frame, target, i + 1, following[i + 1]))
         return rows
 

@@ -141,6 +141,7 @@ typedef enum talkport_finish {
   TALKPORT_FINISH_MAX_FRAMES = 2,    /* the caller's own limit was reached */
   TALKPORT_FINISH_BUDGET = 3,        /* cut short: it ran far longer than its text should take */
   TALKPORT_FINISH_CONTEXT = 4,       /* cut short: the bundle's context is full */
+  TALKPORT_FINISH_EARLY_STOP = 5,    /* cut short: the model stopped before it had read the text */
   TALKPORT_FINISH_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_finish;
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.engine import Progress, no_progress
-from talkport.engines.errors import EngineError, InputError
 from talkport.engines.gpu.cuda import Gpu, select_gpu
 from talkport.engines.gpu.library import TensorRT, find_tensorrt
 from talkport.engines.gpu.records import EngineRecord, save_engine, source_sha256
 from talkport.engines.manifest import GraphSpec, Precision
+from talkport.errors import EngineError, InputError
+from talkport.types import Progress, no_progress
 
 # TensorRT logs these and then hands over an engine that computes something else.
 _FATAL_WARNINGS = re.compile("Unused Input|values are not self-consistent")

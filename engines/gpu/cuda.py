@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from talkport.engines.engine import Array
-from talkport.engines.errors import EngineError, first_line
 from talkport.engines.manifest import Precision
+from talkport.errors import EngineError, first_line
+from talkport.types import Array
 
 _NO_DRIVER = 35  # cudaErrorInsufficientDriver, which is also what no driver at all gives
 _OUT_OF_MEMORY = 2

@@ -15,10 +15,10 @@ from typing import Protocol
 import numpy as np
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.engine import Array
 from talkport.engines.gpu.cuda import Device
 from talkport.engines.gpu.profiles import round_up
 from talkport.engines.manifest import GraphSpec, Role, TensorSpec
+from talkport.types import Array
 
 ALIGNMENT = 256
 

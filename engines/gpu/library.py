@@ -8,9 +8,9 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from talkport.engines.errors import EngineError, first_line
-from talkport.engines.files import cache_folder
 from talkport.engines.gpu.cuda import Gpu
+from talkport.errors import EngineError, first_line
+from talkport.files import cache_folder
 
 _MODULES = ("tensorrt", "tensorrt_rtx")
 

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.errors import EngineError, first_line, warn
 from talkport.engines.gpu.cuda import Device
 from talkport.engines.gpu.executor import Binding, Enqueue
-from talkport.engines.onnx_runtime import bind_tensors, import_onnxruntime, open_session
+from talkport.engines.ort.session import bind_tensors, import_onnxruntime, open_session
+from talkport.errors import EngineError, first_line
+from talkport.warnings import warn
 
 _PROVIDER = "CUDAExecutionProvider"
 _NO_CAPTURE = -1

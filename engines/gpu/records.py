@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.errors import BundleError
-from talkport.engines.files import atomic_file
 from talkport.engines.gpu.cuda import Gpu
+from talkport.errors import BundleError
+from talkport.files import atomic_file
 
 _PORTABLE_FROM = (8, 0)  # what TensorRT-RTX builds for when it sees no GPU
 

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.errors import BundleError, warn
-from talkport.engines.files import atomic_file
 from talkport.engines.gpu import records
 from talkport.engines.gpu.cuda import Device
 from talkport.engines.gpu.executor import Binding, Enqueue
 from talkport.engines.gpu.library import find_tensorrt
 from talkport.engines.gpu.profiles import choose_profile
 from talkport.engines.manifest import Role
+from talkport.errors import BundleError
+from talkport.files import atomic_file
+from talkport.warnings import warn
 
 
 class TensorRTBackend:

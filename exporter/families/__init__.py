@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from talkport.engines.errors import CheckpointError
+from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import read_json
 from talkport.exporter.families import fish, higgs, qwen3_omni, qwen3_tts
 from talkport.exporter.families.model import Family, Model

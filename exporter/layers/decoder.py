@@ -71,7 +71,7 @@ class Layer(nn.Module):
     def __init__(self, index: int, decoder: DecoderWeights, lowering: Lowering) -> None:
         super().__init__()
         weights, eps, form = decoder.layers[index], decoder.norm_eps, lowering.matrices
-        self.index, self.kernels = index, lowering.kernels
+        self.index, self.dynamic = index, lowering.dynamic
         self.qkv = Linear(concatenate(weights.query, weights.key, weights.value), form=form)
         self.head_norms = nn.ModuleList(RMSNorm(w, eps) for w in weights.query_key_norms or ())
         self.output = Linear(weights.output, form=form)
@@ -95,7 +95,7 @@ class Layer(nn.Module):
             return side.mix(x)
         # Leaving out the last token leaves a step nothing to multiply by the text weights, even in
         # its idle rows.
-        if self.kernels:
+        if self.dynamic:
             is_text = F.pad(is_text[:, :-1, 0].int(), (0, 1)) > 0
             return update_where(update_where(x, ~is_text, side.mix), is_text, text.mix)
         # Both MLPs, for shapes that depend on the length alone, as a CUDA graph needs.

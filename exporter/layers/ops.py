@@ -9,7 +9,7 @@ from torch import Tensor
 
 def split(x: Tensor, widths: Sequence[int]) -> Sequence[Tensor]:
     """`Tensor.split` becomes ONNX sequences, which TensorRT refuses."""
-    if not torch.onnx.is_in_onnx_export():
+    if not torch.compiler.is_exporting():
         return torch.split(x, list(widths), -1)
     return torch.onnx.ops.symbolic_multi_out(
         "Split",
@@ -27,7 +27,7 @@ def split_evenly(x: Tensor, parts: int) -> Sequence[Tensor]:
 def reshape_end(x: Tensor, kept: int, *sizes: int) -> Tensor:
     """New sizes for all but the first `kept` axes, in one operator where torch takes five."""
     shape = (*x.shape[:kept], *sizes)
-    if not torch.onnx.is_in_onnx_export():
+    if not torch.compiler.is_exporting():
         return x.reshape(shape)
     wanted = torch.tensor([0] * kept + list(sizes))  # 0 keeps an axis
     return torch.onnx.ops.symbolic("Reshape", [x, wanted], dtype=x.dtype, shape=shape)
@@ -50,7 +50,7 @@ def update_where(x: Tensor, chosen: Tensor, function: Callable[[Tensor], Tensor]
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, heads: int) -> Tensor:
-    if not torch.onnx.is_in_onnx_export():
+    if not torch.compiler.is_exporting():
         first, second = torch.unflatten(x, 2, (heads, 2, -1)).unbind(3)
         cos, sin = cos[positions][:, :, None], sin[positions][:, :, None]
         return torch.cat([first * cos - second * sin, second * cos + first * sin], 3).flatten(2)

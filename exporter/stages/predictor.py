@@ -185,4 +185,4 @@ class StepPredictor(_Predictor):
 def build_predictor(form: PredictorForm, weights: PredictorWeights, lowering: Lowering) -> Stage:
     if form == "step":
         return StepPredictor(weights, lowering)
-    return (LoopedPredictor if lowering.kernels else FramePredictor)(weights, lowering)
+    return (LoopedPredictor if lowering.dynamic else FramePredictor)(weights, lowering)

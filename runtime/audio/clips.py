@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from talkport.engines.engine import Array
-from talkport.engines.errors import InputError
+from talkport.errors import InputError
+from talkport.types import Array
 
 Clip = str | os.PathLike[str] | tuple[Any, int]  # a file, or samples and their rate
 

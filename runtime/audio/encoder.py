@@ -5,8 +5,8 @@ import io
 import threading
 from typing import Any, BinaryIO, cast
 
-from talkport.engines.engine import Array
 from talkport.runtime.audio.files import audio_writer
+from talkport.types import Array
 
 
 class AudioEncoder:

@@ -8,9 +8,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from talkport.engines.engine import Array
-from talkport.engines.errors import InputError, TalkportError, check_count, first_line
-from talkport.engines.files import atomic_file, check_writable, is_device
+from talkport.errors import InputError, TalkportError, first_line
+from talkport.files import atomic_file, check_writable, is_device
+from talkport.types import Array
+from talkport.validation import check_count
 
 Write = Callable[[Array], None]
 
@@ -31,8 +32,7 @@ _PIPE_SETTINGS: dict[str, dict[str, Any]] = {
     ".mp3": {"bitrate_mode": "CONSTANT", "compression_level": 0.5},
     ".flac": {"compression_level": 0.25},
 }
-_SET_OGG_PAGE_LATENCY_MS = 0x1302  # sndfile.h's; by default a page waits for a second of audio
-_PIPE_PAGE_MS = 50
+_PIPE_PAGE_MICROSECONDS = 20_000
 SUFFIXES = ".wav", *_ENCODED, ".pcm", ".raw"
 
 
@@ -75,7 +75,10 @@ def audio_writer(
     """Without a `sample_rate`: the model's, or the next above it that the format takes."""
     rates = _rates(suffix) or (model_rate,)
     rate = sample_rate or min((r for r in rates if r >= model_rate), default=rates[-1])
-    opened = (_encoded if suffix in _ENCODED else _plain)(file, suffix, rate, pipe)
+    if pipe and _ENCODED.get(suffix) is _OPUS:
+        opened = _streamed_opus(file, rate)
+    else:
+        opened = (_encoded if suffix in _ENCODED else _plain)(file, suffix, rate, pipe)
     with opened as write, resampled(write, model_rate, rate) as write_resampled:
         yield write_resampled
 
@@ -144,15 +147,35 @@ def _encoded(file: BinaryIO, suffix: str, rate: int, pipe: bool) -> Iterator[Wri
 
     try:
         with soundfile.SoundFile(guarded, "w", rate, 1, subtype, format=kind, **settings) as sound:
-            if pipe and kind == "OGG":  # soundfile has no name for this command
-                latency = soundfile._ffi.new("double*", _PIPE_PAGE_MS)
-                soundfile._snd.sf_command(sound._file, _SET_OGG_PAGE_LATENCY_MS, latency, 8)
             yield write
             if not sound.frames:  # or there would be no header
                 write(np.zeros(1))
     except soundfile.SoundFileError as error:
         raise TalkportError(f"Cannot encode the audio as {kind}: {first_line(error)}.") from error
     guarded.check()
+
+
+@contextlib.contextmanager
+def _streamed_opus(file: BinaryIO, rate: int) -> Iterator[Write]:
+    """libsndfile would hold each Ogg page back until it had a second of audio."""
+    import av
+
+    options = {"page_duration": str(_PIPE_PAGE_MICROSECONDS), "flush_packets": "1"}
+    with av.open(file, "w", format="ogg", container_options=options) as container:
+        stream = container.add_stream("libopus", rate, layout="mono")
+        written = 0
+
+        def write(audio: Array) -> None:
+            nonlocal written
+            if len(audio):
+                frame = av.AudioFrame.from_ndarray(pcm16(audio)[None], "s16", "mono")
+                frame.sample_rate, frame.pts, written = rate, written, written + len(audio)
+                container.mux(stream.encode(frame))
+
+        yield write
+        if not written:  # or there would be no header
+            write(np.zeros(1))
+        container.mux(stream.encode(None))
 
 
 class _Guarded:

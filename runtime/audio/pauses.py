@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from talkport.engines.engine import Array
+from talkport.types import Array
 
 _AUDIBLE = 0.003  # -50 dB
 _KEPT_SECONDS = 0.08  # before the first audible sample, so that a soft onset stays whole

@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from talkport.engines.errors import InputError
+from talkport.errors import InputError
 
 EMPTY = "The text is empty. Give something to say."
 MAX_CHARACTERS = 16 << 20

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from talkport.engines.errors import InputError
+from talkport.errors import InputError
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {

@@ -1,14 +1,16 @@
 """A request's text, whole or still arriving, as pieces of segments."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from talkport.engines.errors import InputError
 from talkport.engines.manifest import TestVoice
-from talkport.runtime.live import Arrivals, Cancellation
+from talkport.errors import InputError
 from talkport.runtime.text.checks import EMPTY, check_text
 from talkport.runtime.text.cleaning import Cleaner, clean
+from talkport.runtime.text.inbox import GiveUp, Inbox
 from talkport.runtime.text.segments import WORD, Piece, Segmenter
 from talkport.runtime.text.vocabulary import ClosedVocabulary
+
+Text = str | Iterable[str] | Inbox[str]
 
 
 class Unsplit:
@@ -34,23 +36,23 @@ class TextFeed:
 
     def __init__(
         self,
-        text: str | Iterable[str],
+        text: Text,
         segmenter: Segmenter | None,
         test_voice: TestVoice | None,
         timeout: float,
-        check_open: Callable[[], None],
     ) -> None:
         raw, self._segmenter = segmenter is None, segmenter or Unsplit()
         self._rewrite = ClosedVocabulary(test_voice).rewrite if test_voice and not raw else str
         self._cleaner = Cleaner(raw=raw, hasty=bool(segmenter and segmenter.hasty))
-        self._said_something = False
-        self._arrivals: Arrivals[str] | None = None
-        if isinstance(text, str | bytes) or not isinstance(text, Iterable):
+        self._said_something, self._timeout = False, timeout
+        self._inbox: Inbox[str] | None = None
+        if isinstance(text, Inbox):
+            self._inbox = text
+        elif isinstance(text, Iterable) and not isinstance(text, str | bytes):
+            self._inbox = Inbox(text)
+        else:
             text = check_text(text, "text")
             self._add(text if raw else clean(text), last=True)
-        else:
-            fragments = (check_text(piece, "text") for piece in text)
-            self._arrivals = Arrivals(fragments, timeout, check_open)
 
     @property
     def exhausted(self) -> bool:
@@ -58,23 +60,23 @@ class TextFeed:
 
     @property
     def timed_out(self) -> bool:
-        return self._arrivals is not None and self._arrivals.timed_out
+        return self._inbox is not None and self._inbox.timed_out
 
-    def take(self, cancellation: Cancellation, *, eager: bool) -> Piece | None:
-        """None if the text is exhausted, or the wait for more is cancelled."""
+    def take(self, give_up: GiveUp, *, eager: bool) -> Piece | None:
+        """None if the text is exhausted, or the wait for more is given up."""
         while not ((piece := self._segmenter.next(eager=eager)) or self.exhausted):
-            assert self._arrivals
-            if (fragment := self._arrivals.take(cancellation)) is not None:
-                self._add(self._cleaner.feed(fragment), last=False)
-            elif self._arrivals.ended:
+            assert self._inbox
+            if (fragment := self._inbox.take(give_up, self._timeout)) is not None:
+                self._add(self._cleaner.feed(check_text(fragment, "text")), last=False)
+            elif self._inbox.ended:
                 self._add(self._cleaner.finish(), last=True)
             else:
                 break
         return piece
 
     def close(self) -> None:
-        if self._arrivals:
-            self._arrivals.close()
+        if self._inbox:
+            self._inbox.close()
 
     def _add(self, text: str, *, last: bool) -> None:
         text = self._rewrite(text)

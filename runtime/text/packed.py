@@ -15,8 +15,8 @@ from typing import Self
 import numpy as np
 import safetensors
 
-from talkport.engines.engine import Array
 from talkport.runtime.text.tokenizer import Tokenizer
+from talkport.types import Array
 
 _END = " "  # marks a word's last symbol; a byte-level vocabulary spells a space otherwise
 _MERGED = -1

@@ -4,7 +4,7 @@ from typing import Any
 
 import tokenizers
 
-from talkport.engines.errors import first_line
+from talkport.errors import first_line
 
 
 class Tokenizer:

@@ -2,8 +2,8 @@
 
 import re
 
-from talkport.engines.errors import InputError
 from talkport.engines.manifest import TestVoice
+from talkport.errors import InputError
 
 _DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
 _PIECES = re.compile(r"[0-9]+|[^\W_0-9]+(?:['\u2019][^\W_]+)*|[.!?,;:\n]")

@@ -1,6 +1,6 @@
 """Run exported speech models without PyTorch. These names are the whole public Python API."""
 
-from talkport.engines.errors import (
+from talkport.errors import (
     BundleError,
     BusyError,
     EngineError,
@@ -9,11 +9,11 @@ from talkport.engines.errors import (
     TalkportWarning,
 )
 from talkport.runtime.async_stream import AsyncStream
-from talkport.runtime.sampling import Sampling
-from talkport.runtime.speech import Chunk, Speech
+from talkport.runtime.options import Sampling
+from talkport.runtime.results import Chunk, Speech
 from talkport.runtime.stream import Stream
 from talkport.runtime.synthesizer import Synthesizer, load
-from talkport.runtime.voice import Voice
+from talkport.runtime.voices.voice import Voice
 
 __all__ = [
     "AsyncStream",

@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 BUILD, SANITIZED = ROOT / "build" / "cpp", ROOT / "build" / "cpp-sanitized"
 OK, CANCELLED, INPUT_ERROR, BUNDLE_ERROR, ENGINE_ERROR, OUT_OF_MEMORY = range(6)
-FINISHES = None, "stop", "max_frames", "budget", "context"
+FINISHES = None, "stop", "max_frames", "budget", "context", "early_stop"
 
 _ARRAYS = dict.fromkeys(("audio", "embeds", "words"), np.float32) | {"seconds": np.float64}
 _ARRAYS |= dict.fromkeys(("codes", "chunks", "tokens", "profiles"), np.int32)

@@ -15,7 +15,7 @@ import safetensors
 import safetensors.numpy
 
 from talkport.engines.bundle import _hash_structure, open_bundle, record_file
-from talkport.runtime.voice import Reference, Voice
+from talkport.runtime.voices.voice import Reference, Voice
 from tests.cpp.probe import (
     BUNDLE_ERROR,
     ENGINE_ERROR,

@@ -8,8 +8,8 @@ import pytest
 
 from talkport import Sampling
 from talkport.engines.bundle import open_bundle
-from talkport.runtime.prompt import Prompter
-from talkport.runtime.voice import Voice, unpack_voice
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.runtime.voices.voice import Voice, unpack_voice
 from tests.cpp.probe import FINISHES, OK, probe
 from tests.support import FAMILIES
 
@@ -123,6 +123,11 @@ def test_a_model_stops_where_it_does_in_python(bundles, compare, name):
     assert "stop" in compare(bundles(name), requests)
 
 
+def test_a_stop_before_the_text_was_read_is_reported(bundles, compare):
+    requests = [{"seed": seed, "top_k": 0, "max_frames": 60, "text": LONG} for seed in range(4)]
+    assert "early_stop" in compare(bundles("omni-tiny"), requests)
+
+
 def test_speech_that_runs_on_is_cut(bundle, compare):
     requests = [{"text": "Hi 4你Ａ", "max_frames": None}, {"text": LONG, "max_frames": 1000}]
     assert compare(bundle, [each | {"top_k": 5} for each in requests]) == ["budget", "context"]
@@ -142,15 +147,16 @@ def test_a_voice_whose_state_does_not_fit_is_primed_again(
 @pytest.mark.parametrize("name", STYLES)
 def test_prompts(bundles, styles, name):
     bundle = open_bundle(bundles(name))
-    prompter, identity = Prompter(bundle), (name, bundle.manifest.fingerprint)
+    prompts, identity = PromptBuilder(bundle), (name, bundle.manifest.fingerprint)
     answers = probe("prompt", styles(name), bundle=bundle.folder)
     for style, answer in zip(styles(name), answers, strict=True):
         reference = unpack_voice(style.pop("voice"), *identity) if "voice" in style else None
         with warnings.catch_warnings(action="ignore"):
-            prompt = prompter.build(**style, reference=reference, raw=True)
+            prompt = prompts.build(**style, reference=reference, raw=True)
         assert (answer["lead"], answer["room"]) == (prompt.lead, prompt.room)
-        for part in "embeds", "codes", "words":
-            np.testing.assert_array_equal(answer[part], getattr(prompt, part).ravel())
+        parts = {"embeds": prompt.embeds, "codes": prompt.codes, "words": prompt.trailing_text}
+        for name, part in parts.items():
+            np.testing.assert_array_equal(answer[name], part.ravel())
 
 
 def test_threads_that_share_a_model_each_get_their_own_speech(bundle, python_models):

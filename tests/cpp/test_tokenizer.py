@@ -9,7 +9,13 @@ from talkport.exporter.families.common.tokenizer import pack_tokenizer
 from talkport.runtime.text.checks import BASE_SECONDS, text_seconds
 from talkport.runtime.text.tokenizer import Tokenizer
 from tests.cpp.probe import BUNDLE_ERROR, check_refused, probe
-from tests.tokenizing import ASSIGNED, RUNS, generated_texts, published_qwen, with_llamas_settings
+from tests.support.tokenizing import (
+    ASSIGNED,
+    RUNS,
+    generated_texts,
+    published_qwen,
+    with_llamas_settings,
+)
 
 pytestmark = pytest.mark.cpp
 

@@ -135,3 +135,15 @@ def test_no_edit_of_a_manifest_gives_a_traceback(bundle, copy_of):
         return list(range(len(node))) if isinstance(node, list) else []
 
     check()
+
+
+@pytest.mark.parametrize("order", [sorted, lambda pairs: pairs[::-1]], ids=["sorted", "reversed"])
+def test_the_order_of_a_manifests_keys_means_nothing(bundle, copy_of, order):
+    path = copy_of(bundle) / "manifest.json"
+    fields = json.loads(path.read_text(), object_pairs_hook=lambda pairs: dict(order(pairs)))
+    path.write_text(json.dumps(fields))
+    first, second = (
+        talkport.load(folder).speak("Hello.", sampling=seeded(), max_frames=5)
+        for folder in (bundle, path.parent)
+    )
+    np.testing.assert_array_equal(first.audio, second.audio)

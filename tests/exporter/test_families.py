@@ -14,7 +14,8 @@ from tests.checkpoints.higgs import CODEC_FOLDER
 from tests.checkpoints.qwen3_omni import THINKER_SHARD
 from tests.cli.hub import hub_environment, serve_hub
 from tests.exporter.single_stage import open_on_kernels
-from tests.support import GREEDY, Rig, edit_json, run
+from tests.support import GREEDY, edit_json, run
+from tests.support.rig import Rig
 
 
 def read(folder, codec=None):

@@ -11,7 +11,8 @@ from talkport.exporter.lowering import Panels
 from talkport.exporter.stages.stage import floats
 from talkport.exporter.weights import known
 from tests.exporter.single_stage import compile_stage
-from tests.support import Rig, cosine, snr
+from tests.support import cosine, snr
+from tests.support.rig import Rig
 
 TEXT = "Hello there, world."
 

@@ -6,9 +6,9 @@ from scipy import stats
 
 from talkport.exporter.stages.rules import DelayRules, PenaltyRules, RedrawRules
 from talkport.exporter.stages.stage import floats, ints
-from talkport.runtime.sampling import uniforms
+from talkport.runtime.generation.draws import uniforms
 from tests.exporter.single_stage import compile_stage
-from tests.theory import late_probabilities, probabilities
+from tests.support.theory import late_probabilities, probabilities
 
 DRAWS = 20_000
 LOGITS = np.array([2.0, 1.5, 1.0, 0.5, 0.0, -0.5, -1.0, -1.5], np.float32)

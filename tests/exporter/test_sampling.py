@@ -6,9 +6,9 @@ from scipy import stats
 
 from talkport.exporter.layers.sampling import LateTemperatureSampler, Sampler, unless_forced
 from talkport.exporter.stages.stage import floats, ints
-from talkport.runtime.sampling import uniforms
+from talkport.runtime.generation.draws import uniforms
 from tests.exporter.single_stage import compile_stage
-from tests.theory import late_probabilities, probabilities
+from tests.support.theory import late_probabilities, probabilities
 
 VOCABULARY, CAP = 40, 16
 LOGITS = np.random.RandomState(0).normal(0, 1.2, VOCABULARY).astype(np.float32)

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from talkport import InputError
+from talkport import InputError, files
 from talkport.exporter import staging
 from tests.support import contents
 
@@ -45,8 +45,8 @@ def test_a_new_bundle_replaces_the_old_and_keeps_the_users_files(destination, ca
     (destination / "takes").mkdir()
     (destination / "takes" / "old.onnx").write_text("mine")
     inode = (destination / "takes" / "old.onnx").stat().st_ino
-    exchange = staging._exchange if can_exchange else lambda *folders: False
-    with mock.patch.object(staging, "_exchange", exchange):
+    exchange = files._exchange if can_exchange else lambda *folders: False
+    with mock.patch.object(files, "_exchange", exchange):
         write_bundle(destination, "new")
     assert (destination / "takes" / "old.onnx").stat().st_ino == inode
     assert set(contents(destination)) == {"manifest.json", "new.onnx", "takes/old.onnx"}

@@ -306,6 +306,64 @@ def test_speeches_are_counted_by_outcome(server, outcome, fields):
     assert server.metric("talkport_speeches_total", outcome=outcome) == before + 1
 
 
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"json": BODY | {"pitch": 2}},
+        {"json": BODY | {"input": "a" * 501}},
+        {"json": BODY | {"stream": False, "stream_format": "sse"}},
+        {"content": b"{"},
+        {"content": b" " * 100_000},
+        {"json": BODY, "headers": {"Authorization": "Bearer wrong"}},
+        ["Hello"],
+        ['{"type": "speech.start"}', "Hello"],
+    ],
+    ids=["field", "length", "options", "json", "size", "key", "live start", "live text"],
+)
+def test_every_refusal_is_counted_once(server, sent):
+    kinds = {"outcome": "refused"}, {}
+
+    def counts():
+        server.wait_until_idle()
+        return np.array([server.metric("talkport_speeches_total", **labels) for labels in kinds])
+
+    before = counts()
+    if isinstance(sent, dict):
+        assert 400 <= server.http.post(SPEECH, **sent).status_code < 500
+    else:
+        with server.connect() as live:
+            for message in sent:
+                live.send(message)
+            assert hear_out(live)[1]["type"] == "error"
+    assert (counts() - before).tolist() == [1, 1]
+
+
+def test_with_no_queue_a_full_server_refuses_and_counts_it(bundle, tmp_path):
+    with serving(bundle, tmp_path, "--max-queue=0", "--max-requests=5") as server:
+        with ExitStack() as stack:
+            hold_every_row(server, stack)
+            with pytest.raises(openai.RateLimitError, match="queue of 0"):
+                server.speak()
+            eventually(lambda: server.metric("talkport_open_requests") == ROWS)
+            stack.enter_context(server.connect())
+            with pytest.raises(openai.RateLimitError, match="5 requests open"):
+                server.speak()
+        assert server.metric("talkport_speeches_total", outcome="busy") == 2
+
+
+def test_probes_fail_once_the_worker_has_died(bundle, tmp_path):
+    script = (
+        "import threading, talkport.cli.main as m, talkport.runtime.generation.scheduler as s;"
+        "s.Scheduler.add = None; threading.excepthook = lambda _: None; m.talkport()"
+    )
+    with serving(bundle, tmp_path, program=[sys.executable, "-c", script]) as server:
+        probes = "/health", "/ready"
+        assert [server.http.get(path).status_code for path in probes] == [200, 200]
+        assert server.http.post(SPEECH, json=BODY).status_code == 500
+        assert [server.http.get(path).status_code for path in probes] == [503, 503]
+        assert "worker failed" in server.log
+
+
 def test_a_player_that_ran_dry_is_counted(server):
     before = server.metric("talkport_underruns_total", route="live")
     with server.live("Go on, go on ", max_frames=15) as live:

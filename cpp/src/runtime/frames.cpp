@@ -30,6 +30,11 @@ Call& FrameLoop::step() {
              true);
 }
 
+bool FrameLoop::text_left() const {
+  constexpr int64_t kClosingTokens = 2;  // the text's end, and then padding
+  return prompt_.lead - 1 + steps() + kClosingTokens < int64_t(prompt_.words.size()) / width_;
+}
+
 Ints FrameLoop::frames_from(int64_t first) const {
   const AudioFormat& audio = manifest_.audio;
   Ints codes;

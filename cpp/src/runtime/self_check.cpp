@@ -9,8 +9,12 @@
 namespace tp {
 namespace {
 
-// These are to catch broken kernels, not to judge rounding.
-constexpr double kMaxLogitError = 0.5, kMaxFp32LogitError = 0.02, kMinCodecDecibels = 50;
+constexpr double kMinCodecDecibels = 50;
+
+// As in runtime/checks.
+double max_logit_error(const std::string& precision) {
+  return precision == "int8" ? 0.25 : precision == "bf16" ? 0.1 : 0.02;
+}
 
 struct Results {
   Ints steps;
@@ -83,7 +87,7 @@ std::string find_symptom(Engine& engine, const Manifest& manifest, const Arrays&
   }
   const Results found = replay(engine, manifest, prompt, steps);
   if (found.steps != steps) return "it did not take the codes that it was given";
-  const double limit = manifest.precision == "fp32" ? kMaxFp32LogitError : kMaxLogitError;
+  const double limit = max_logit_error(manifest.precision);
   for (const std::string& stage : manifest.frame_graphs()) {
     const Array& wanted = stored(arrays, stage, 0);
     const double error =

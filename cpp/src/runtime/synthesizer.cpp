@@ -28,12 +28,15 @@ FrameLimit frame_limit(int32_t max_frames, const Prompt& prompt, const AudioForm
 }
 
 void warn_if_cut(talkport_finish reason, double seconds, const Warn& warn) {
-  if (reason != TALKPORT_FINISH_BUDGET && reason != TALKPORT_FINISH_CONTEXT) return;
-  warn(join(
-      {"The speech was cut at ", std::round(seconds * 10) / 10, " s: ",
-       reason == TALKPORT_FINISH_BUDGET
-           ? "it ran far longer than its text should take. Try another seed."
-           : "the bundle's context is full. Shorten the text or export with a larger --context."}));
+  const char* advice =
+      reason == TALKPORT_FINISH_BUDGET
+          ? "it ran far longer than its text should take. Try another seed."
+      : reason == TALKPORT_FINISH_CONTEXT
+          ? "the bundle's context is full. Shorten the text or export with a larger --context."
+      : reason == TALKPORT_FINISH_EARLY_STOP
+          ? "the model stopped before it had read all of its text. Try another seed."
+          : nullptr;
+  if (advice) warn(join({"The speech was cut at ", std::round(seconds * 10) / 10, " s: ", advice}));
 }
 
 bool state_fits(const Arrays& state, const GraphSpec& graph) {
@@ -101,7 +104,7 @@ talkport_finish Synthesizer::speak(const char* text, const talkport_speak_option
     const int64_t wanted = std::min(std::max(sent, audio.lookahead_frames) + size, limit.frames);
     while (loop.frames() < wanted && !loop.stopped()) loop.step();
     if (loop.frames() >= limit.frames) reason = limit.reason;
-    if (loop.stopped()) reason = TALKPORT_FINISH_STOP;
+    if (loop.stopped()) reason = loop.text_left() ? TALKPORT_FINISH_EARLY_STOP : TALKPORT_FINISH_STOP;
     const Ints codes = loop.frames_from(sent);
     const Floats samples = codec.decode(codes, reason != TALKPORT_FINISH_NONE);
     const talkport_chunk chunk{samples.data(), samples.size(), codes.data(),

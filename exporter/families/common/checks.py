@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from talkport.engines.errors import CheckpointError
+from talkport.errors import CheckpointError
 from talkport.exporter.stages.codec import CodecParts
 
 

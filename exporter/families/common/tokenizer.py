@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from talkport.engines.errors import CheckpointError, first_line
+from talkport.errors import CheckpointError, first_line
 from talkport.exporter.checkpoint import read_json, read_text
 from talkport.runtime.text.tokenizer import Tokenizer
 

@@ -13,8 +13,8 @@ import msgspec
 import torch.nn.functional as F
 from msgspec import Struct
 
-from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Count, Filters, Index, SamplingDefaults, Voices
+from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import Checkpoint, read_json
 from talkport.exporter.families.common.checks import check_codec_fits, check_ids
 from talkport.exporter.families.common.fields import Codebooks
@@ -27,7 +27,7 @@ from talkport.exporter.stages.predictor import PredictorWeights
 from talkport.exporter.stages.rules import RedrawRules
 from talkport.exporter.stages.talker import TalkerWeights
 from talkport.exporter.weights import Weight, concatenate, derive
-from talkport.runtime.families.fish import PromptIds
+from talkport.runtime.prompts.fish import PromptIds
 
 _LICENSE = "Fish Audio Research License (non-commercial; commercial use needs a separate licence)"
 _EMBEDDING = "text_model.model.embeddings.weight"

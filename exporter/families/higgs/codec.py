@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from talkport.engines.errors import CheckpointError
+from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import Checkpoint, read_json
 from talkport.exporter.families.common.blocks import BlockReader
 from talkport.exporter.families.higgs.config import AcousticConfig, CodecConfig

@@ -20,7 +20,7 @@ from talkport.exporter.families.model import TEXT_BLOCK_ROWS, Model
 from talkport.exporter.source import locate
 from talkport.exporter.stages.rules import DelayRules
 from talkport.exporter.stages.talker import TalkerWeights
-from talkport.runtime.families.higgs import PromptIds
+from talkport.runtime.prompts.higgs import PromptIds
 
 OLDER_LAYOUT = (
     "Boson's older layout. talkport reads the one for transformers: download "

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Filters, SamplingDefaults, Voices
+from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common import qwen
 from talkport.exporter.families.common.checks import check_codec_fits
@@ -23,7 +23,7 @@ from talkport.exporter.layers.convolution import Chain
 from talkport.exporter.layers.experts import ExpertWeights
 from talkport.exporter.stages.codec import CodecParts
 from talkport.exporter.weights import derive
-from talkport.runtime.families.qwen3_omni import PromptIds
+from talkport.runtime.prompts.qwen3_omni import PromptIds
 
 _EMBEDDING = "thinker.model.embed_tokens.weight"
 TENSORS = "talker.", "code2wav.", _EMBEDDING

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from talkport.engines.errors import CheckpointError
 from talkport.engines.manifest import Filters, SamplingDefaults, Voices
+from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common import qwen
 from talkport.exporter.families.common.checks import check_codec_fits
@@ -22,7 +22,7 @@ from talkport.exporter.families.qwen3_tts.config import (
 )
 from talkport.exporter.families.qwen3_tts.encoder import read_encoder
 from talkport.exporter.families.qwen3_tts.speaker import SpeakerEncoder
-from talkport.runtime.families.qwen3_tts import PromptIds
+from talkport.runtime.prompts.qwen3_tts import PromptIds
 
 _MIN_FRAMES = 2
 _ENGLISH_SPEAKER = "ryan"

@@ -1,1 +1,1 @@
-"""`talkport serve`: OpenAI's speech API over a `Narrator`. docs/serving.md gives the routes."""
+"""`talkport serve`: OpenAI's speech API over a `Model`. docs/serving.md gives the routes."""

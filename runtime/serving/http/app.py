@@ -9,33 +9,34 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from talkport.engines.errors import TalkportError
+from talkport.errors import EngineError, TalkportError
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import SpeechRequest, VoiceForm, parse, parse_json
 from talkport.runtime.serving.http.limits import Limits, limited
 from talkport.runtime.serving.http.live import LiveSession
-from talkport.runtime.serving.http.speaking import Speaker
+from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.speech import SpeechResponse
 
 
-def make_app(speaker: Speaker, limits: Limits) -> FastAPI:
+def make_app(service: SpeechService, limits: Limits) -> FastAPI:
     app = FastAPI(openapi_url=None)
     for kind in ApiError, TalkportError, HTTPException, ClientDisconnect, OSError, Exception:
         app.add_exception_handler(kind, _error_response)
-    voices, manifest = speaker.voices, speaker.narrator.manifest
+    voices, manifest = service.voices, service.model.manifest
     model = {"id": manifest.source.name, "object": "model", "owned_by": "talkport"}
     model_fields = model | {"created": int(time.time()), "languages": manifest.voices.languages}
     cloning = asyncio.Lock()  # one at a time, to leave threads and memory for speech
 
     @app.post("/v1/audio/speech")
     async def speak(request: Request) -> Response:
-        fields = parse_json(SpeechRequest, await limited(request, limits.json).body())
-        limits.check_text(len(fields.input), "input")
-        return SpeechResponse(speaker, fields, request.scope["http_version"])
+        with service.metrics.counting_failure():
+            fields = parse_json(SpeechRequest, await limited(request, limits.json).body())
+            limits.check_text(len(fields.input), "input")
+            return SpeechResponse(service, fields, request.scope["http_version"])
 
     @app.websocket("/v1/audio/speech/live")
     async def speak_live(socket: WebSocket) -> None:
-        await LiveSession(socket, speaker, limits).run()
+        await LiveSession(socket, service, limits).run()
 
     @app.get("/v1/audio/voices")
     def list_voices() -> dict[str, Any]:
@@ -69,11 +70,17 @@ def make_app(speaker: Speaker, limits: Limits) -> FastAPI:
     @app.api_route("/health", methods=["GET", "HEAD"])
     @app.api_route("/ready", methods=["GET", "HEAD"])  # which the gate refuses while draining
     async def alive() -> dict[str, str]:
+        try:
+            service.model.worker.check_open()
+        except EngineError as error:
+            raise ApiError(
+                503, "model_failed", "The model has failed. Restart the server."
+            ) from error
         return {"status": "ok"}
 
     @app.get("/metrics")
     def metrics() -> Response:
-        return Response(speaker.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+        return Response(service.metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     return app
 

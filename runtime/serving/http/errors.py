@@ -6,13 +6,17 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from talkport.engines.errors import BusyError, InputError, TalkportError
+from talkport.errors import BusyError, InputError, TalkportError
 from talkport.runtime.serving.metrics import Outcome
 
 log = logging.getLogger("talkport.serve")
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
-_OUTCOMES: dict[str, Outcome] = {"speech_cut": "cut", "server_busy": "busy"}
+_OUTCOMES: dict[str, Outcome] = {
+    "speech_cut": "cut",
+    "server_busy": "busy",
+    "shutting_down": "busy",
+}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     409: {"X-Should-Retry": "false"},  # the openai client takes a 409 for a passing lock

@@ -1,47 +1,60 @@
 """What clients may send. Anything else is refused, so that nothing is silently ignored."""
 
-import dataclasses
 import json
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
 from starlette.datastructures import UploadFile
 
-from talkport.engines.manifest import Layout
-from talkport.runtime.sampling import Sampling
+from talkport.runtime.options import REMOTE_OPTIONS, TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
-from talkport.runtime.settings import TEXT_TIMEOUT
 
 Format = Literal["mp3", "opus", "flac", "wav", "pcm"]
 _LONGEST_ECHO = 60  # characters of a bad value
 
 
 class _Fields(BaseModel):
+    """A message with no other fields than those declared."""
+
     model_config = ConfigDict(extra="forbid", strict=True, arbitrary_types_allowed=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_left_out(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if value is not None}
 
-class SpeechFields(_Fields):
-    """The ranges of those that go to the library are checked there."""
+
+# The library's options go by their own names, and it checks their ranges. OpenAI's `voice` and
+# `instructions` stand for the first two of those that are left out.
+_OPTIONS: dict[str, Any] = {
+    name: (option.kind | None, option.default)
+    for name, option in REMOTE_OPTIONS.items()
+    if name not in ("speaker", "instruct", "raw", "text_timeout")
+}
+if TYPE_CHECKING:
+    _OptionFields = _Fields
+else:
+    _OptionFields = create_model("_OptionFields", __base__=_Fields, **_OPTIONS)
+
+
+class SpeechFields(_OptionFields):
+    """What HTTP and the WebSocket both take."""
 
     model: str | None = None
     voice: str | None = None
     instructions: str | None = None
     response_format: Format = "mp3"
     speed: float = 1
-    language: str | None = None
-    layout: Layout | None = None
     sample_rate: int | None = None
-    max_frames: int | None = None
-    seed: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    repetition_penalty: float | None = None
-    predictor_temperature: float | None = None
-    predictor_top_k: int | None = None
-    predictor_top_p: float | None = None
-    greedy: bool = False
 
     @field_validator("voice", mode="before")
     @classmethod
@@ -61,39 +74,37 @@ class SpeechFields(_Fields):
             raise ValueError("these models speak only at speed 1")
         return speed
 
-    def narrate_options(self) -> dict[str, Any]:
-        """But for the voice."""
-        sampling = {field.name: getattr(self, field.name) for field in dataclasses.fields(Sampling)}
-        return {
-            "instruct": self.instructions,
-            "language": self.language,
-            "layout": self.layout,
-            "max_frames": self.max_frames,
-            "sampling": Sampling(**sampling),
-        }
+    def options(self) -> dict[str, Any]:
+        """Those of the library, but for the voice."""
+        return self.model_dump(include=set(REMOTE_OPTIONS)) | {"instruct": self.instructions}
 
 
 class SpeechRequest(SpeechFields):
+    """The body of `POST /v1/audio/speech`."""
+
     input: str
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool | None = None
 
 
 class LiveStart(SpeechFields):
+    """A WebSocket's first message."""
+
     type: Literal["speech.start"]
     response_format: Format = "pcm"
     text_timeout: Annotated[float, Field(gt=0, le=300)] = TEXT_TIMEOUT
 
-    def narrate_options(self) -> dict[str, Any]:
-        return super().narrate_options() | {"text_timeout": self.text_timeout}
-
 
 class LiveText(_Fields):
+    """Each of its later messages."""
+
     type: Literal["speech.text.delta", "speech.text.done"]
     text: str = ""
 
 
 class VoiceForm(_Fields):
+    """The form that registers a voice."""
+
     type: Literal["audio_sample"] = "audio_sample"
     name: str
     audio_sample: UploadFile
@@ -115,9 +126,8 @@ def parse_json(kind: type[Fields], body: bytes | str) -> Fields:
 
 
 def parse(kind: type[Fields], given: dict[str, Any]) -> Fields:
-    """A null counts as left out."""
     try:
-        return kind.model_validate({k: v for k, v in given.items() if v is not None})
+        return kind.model_validate(given)
     except ValidationError as error:
         problem = error.errors()[0]
     name = _shown(str, problem["loc"][0] if problem["loc"] else "A name")

@@ -7,19 +7,24 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from talkport.runtime.serving.http.errors import ApiError
+from talkport.runtime.serving.http.metrics import Metrics
 
 
 class Gate:
+    """Checks the API key, and turns requests away when the server is full or stopping."""
+
     def __init__(self, api_key: str | None, max_requests: int) -> None:
         self._key, self._max_requests = api_key and os.fsencode(api_key), max_requests
         self.open_requests = 0
         self.draining = False
 
-    def guard(self, app: ASGIApp) -> ASGIApp:
+    def guard(self, app: ASGIApp, metrics: Metrics) -> ASGIApp:
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             try:
                 counted = self._admit(HTTPConnection(scope))
             except ApiError as error:
+                if scope["path"].startswith("/v1/audio/speech"):
+                    metrics.note_outcome(error.outcome)
                 return await error.response()(scope, receive, send)
             self.open_requests += counted
             try:

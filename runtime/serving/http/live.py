@@ -3,33 +3,42 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import NoReturn
 
 from fastapi import WebSocket, WebSocketDisconnect, status
+from starlette.requests import ClientDisconnect
 
+from talkport.runtime.options import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
 from talkport.runtime.serving.http.limits import Limits
-from talkport.runtime.serving.http.speaking import Speaker, until_first_ends
-from talkport.runtime.settings import TEXT_TIMEOUT
+from talkport.runtime.serving.http.speaking import SpeechService
 
 _CLOSE_CODES = {429: status.WS_1013_TRY_AGAIN_LATER, 500: status.WS_1011_INTERNAL_ERROR}
 
 
 class LiveSession:
-    def __init__(self, socket: WebSocket, speaker: Speaker, limits: Limits) -> None:
-        self._socket, self._speaker, self._limits = socket, speaker, limits
+    """One connection."""
+
+    def __init__(self, socket: WebSocket, service: SpeechService, limits: Limits) -> None:
+        self._socket, self._service, self._limits = socket, service, limits
         self._fragments: asyncio.Queue[str | None] = asyncio.Queue()
 
     async def run(self) -> None:
-        with contextlib.suppress(WebSocketDisconnect):
+        with contextlib.suppress(WebSocketDisconnect, ClientDisconnect):
             await self._socket.accept()
             try:
-                await until_first_ends(self._speak(await self._start()), self._listen())
+                with self._service.metrics.counting_failure():
+                    fields = await self._start()
+                done = await self._service.speak(
+                    self._text(), fields, self._audio, self._listen, whole=False
+                )
             except ApiError as error:
                 await self._socket.send_json(error.event())
                 code = _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
                 await self._socket.close(code)
             else:
+                await self._socket.send_json(done)
                 await self._socket.close()
 
     async def _start(self) -> LiveStart:
@@ -40,10 +49,6 @@ class LiveSession:
             message = f"No speech.start came within {TEXT_TIMEOUT:.0f} s."
             raise ApiError(408, "invalid_request", message) from None
 
-    async def _speak(self, fields: LiveStart) -> None:
-        done = await self._speaker.speak(self._text(), fields, self._audio, whole=False)
-        await self._socket.send_json(done)
-
     async def _audio(self, data: bytes) -> None:
         with contextlib.suppress(WebSocketDisconnect):  # `_listen` hears of it too, and cancels
             await self._socket.send_bytes(data)
@@ -52,8 +57,7 @@ class LiveSession:
         while (fragment := await self._fragments.get()) is not None:
             yield fragment
 
-    async def _listen(self) -> None:
-        """Ends only by raising."""
+    async def _listen(self) -> NoReturn:
         characters, ended = 0, False
         while not ended:
             message = parse_json(LiveText, await self._receive())
@@ -69,5 +73,5 @@ class LiveSession:
     async def _receive(self) -> str | bytes:
         message = await self._socket.receive()
         if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect
+            raise ClientDisconnect
         return message.get("text") or message.get("bytes") or ""

@@ -1,20 +1,26 @@
 """What Prometheus reads."""
 
+import asyncio
+import contextlib
 from collections.abc import Callable, Iterator
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from starlette.requests import ClientDisconnect
 
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.playhead import Playhead
+from talkport.runtime.audio.clock import PlaybackClock
+from talkport.runtime.model import Model
 from talkport.runtime.serving import metrics
+from talkport.runtime.serving.http.errors import api_error
 
 _BATCH_SIZES = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256
 
 
 class Metrics:
-    def __init__(self, narrator: Narrator, open_requests: Callable[[], int]) -> None:
+    """One server's registry."""
+
+    def __init__(self, model: Model, open_requests: Callable[[], int]) -> None:
         prometheus.disable_created_metrics()  # for the whole process: the library has no other way  # type: ignore[no-untyped-call]
         self._registry = registry = prometheus.CollectorRegistry()
         self._first_audio = prometheus.Histogram(
@@ -27,31 +33,44 @@ class Metrics:
         prometheus.Gauge(
             "talkport_open_requests", "Speaking, waiting or uploading.", registry=registry
         ).set_function(open_requests)
-        registry.register(_SchedulerLoad(narrator))
+        registry.register(_SchedulerLoad(model))
         prometheus.ProcessCollector(registry=registry)
 
-    def deliver(self, playhead: Playhead, route: str, seconds: float) -> None:
-        """Move `playhead` on by a chunk, and note how that went."""
-        first, underruns = not playhead.started, playhead.underruns
-        playhead.deliver(seconds)
-        if first and playhead.first_audio is not None:
-            self._first_audio.labels(route).observe(playhead.first_audio)
-        self._underruns.labels(route).inc(playhead.underruns - underruns)
+    def deliver(self, clock: PlaybackClock, route: str, seconds: float) -> None:
+        """Move `clock` on by a chunk, and note how that went."""
+        first, underruns = not clock.started, clock.underruns
+        clock.deliver(seconds)
+        if first and clock.first_audio is not None:
+            self._first_audio.labels(route).observe(clock.first_audio)
+        self._underruns.labels(route).inc(clock.underruns - underruns)
         self._audio.inc(seconds)
 
     def note_outcome(self, outcome: metrics.Outcome) -> None:
         self._speeches[outcome].inc()
+
+    @contextlib.contextmanager
+    def counting_failure(self) -> Iterator[None]:
+        """Counts a speech that this block refuses or fails, and raises that as an `ApiError`."""
+        try:
+            yield
+        except (ClientDisconnect, asyncio.CancelledError):
+            self.note_outcome("cancelled")
+            raise
+        except Exception as error:
+            refusal = api_error(error)
+            self.note_outcome(refusal.outcome)
+            raise refusal from None
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self._registry)
 
 
 class _SchedulerLoad(Collector):
-    def __init__(self, narrator: Narrator) -> None:
-        self._narrator = narrator
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     def collect(self) -> Iterator[Metric]:
-        load, rows = self._narrator.scheduler.load(), self._narrator.manifest.limits.max_batch
+        load, rows = self._model.worker.load(), self._model.manifest.limits.max_batch
         yield GaugeMetricFamily("talkport_rows", "The bundle's largest batch.", rows)
         yield GaugeMetricFamily(*metrics.ROWS_HELD, load.rows_held)
         yield GaugeMetricFamily(*metrics.QUEUED, load.queued)

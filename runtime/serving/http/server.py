@@ -11,14 +11,14 @@ import python_multipart  # noqa: F401  # this and the next are otherwise missed 
 import uvicorn
 import websockets  # noqa: F401
 
-from talkport.engines.errors import TalkportError
-from talkport.runtime.narrator import Narrator
+from talkport.errors import TalkportError
+from talkport.runtime.model import Model
 from talkport.runtime.serving.http.app import make_app
 from talkport.runtime.serving.http.errors import log
 from talkport.runtime.serving.http.gate import Gate
 from talkport.runtime.serving.http.limits import Limits
 from talkport.runtime.serving.http.metrics import Metrics
-from talkport.runtime.serving.http.speaking import Speaker
+from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.voices import Voices
 
 _POLL_SECONDS = 0.05
@@ -45,17 +45,17 @@ class Server(uvicorn.Server):
 
     def __init__(
         self,
-        narrator: Narrator,
+        model: Model,
         voices: Path,
         limits: Limits,
         api_key: str | None,
         drain_seconds: float,
     ) -> None:
         self._gate = gate = Gate(api_key, limits.requests)
-        metrics = Metrics(narrator, lambda: gate.open_requests)
-        app = make_app(Speaker(narrator, Voices(narrator, voices), metrics), limits)
+        metrics = Metrics(model, lambda: gate.open_requests)
+        app = make_app(SpeechService(model, Voices(model, voices), metrics), limits)
         config = uvicorn.Config(
-            gate.guard(app),
+            gate.guard(app, metrics),
             lifespan="off",
             log_config=None,
             access_log=False,

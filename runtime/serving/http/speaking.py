@@ -2,111 +2,111 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
-from talkport.engines.errors import redirected_warnings, refusing_ignored_options
-from talkport.runtime.async_stream import AsyncStream, Text
+from talkport.runtime.async_stream import AsyncStream, AsyncText
+from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.audio.encoder import AudioEncoder
 from talkport.runtime.audio.files import check_sample_rate
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.playhead import Playhead
-from talkport.runtime.serving.http.errors import ApiError, api_error, log
+from talkport.runtime.model import Model
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.serving.http.errors import ApiError, log
 from talkport.runtime.serving.http.fields import SpeechFields
 from talkport.runtime.serving.http.metrics import Metrics
 from talkport.runtime.serving.http.voices import Voices
-from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.stream import Stream
+from talkport.runtime.text.feed import Text
+from talkport.warnings import redirected_warnings, refusing_ignored_options
 
 _PCM_RATE = 24000  # bare samples do not say their rate, and OpenAI's clients assume this one
 
+T = TypeVar("T")
 Deliver = Callable[[bytes], Awaitable[None]]
 
 
 @dataclass(frozen=True)
-class Speaker:
-    narrator: Narrator
+class SpeechService:
+    """What the routes share."""
+
+    model: Model
     voices: Voices
     metrics: Metrics
 
     async def speak(
-        self, text: Text, fields: SpeechFields, deliver: Deliver, *, whole: bool
+        self,
+        text: AsyncText,
+        fields: SpeechFields,
+        deliver: Deliver,
+        watch_client: Callable[[], Coroutine[Any, Any, NoReturn]],
+        *,
+        whole: bool,
     ) -> dict[str, Any]:
-        """Deliver the audio, and return the event that ends it. Cancelling this stops the speech.
+        """Deliver the audio, and return the event that ends it.
 
+        `watch_client` stops the speech by raising: `ClientDisconnect` if the client has left.
         Nothing is delivered before the request has been checked and has got a row. Speech that
         fails or is cut raises `ApiError`, and its audio is left without the format's ending.
         """
-        outcome: Outcome = "cancelled"
-        try:
-            done = await self._speak(text, fields, deliver, whole)
-            outcome = "finished"
-            return done
-        except Exception as error:
-            refusal = api_error(error)
-            outcome = refusal.outcome
-            raise refusal from None
-        finally:
-            self.metrics.note_outcome(outcome)
+        with self.metrics.counting_failure():
+            done = await _first_to_end(self._speak(text, fields, deliver, whole), watch_client())
+        self.metrics.note_outcome("finished")
+        return done
 
     async def _speak(
-        self, text: Text, fields: SpeechFields, deliver: Deliver, whole: bool
+        self, text: AsyncText, fields: SpeechFields, deliver: Deliver, whole: bool
     ) -> dict[str, Any]:
-        playhead, route = Playhead(), "speech" if isinstance(text, str) else "live"
-        seed, seconds, cuts = None, 0.0, list[str]()
+        clock, route = PlaybackClock(), "speech" if isinstance(text, str) else "live"
+        pipeline: Pipeline
+        seconds = 0.0
 
-        def start(source: str | Iterable[str]) -> Stream:
-            nonlocal seed
-            options = fields.narrate_options() | self.voices.narrate_options(fields.voice)
+        def start(source: Text) -> Stream:
+            nonlocal pipeline
+            options = SpeechOptions.from_flat(fields.options() | self.voices.options(fields.voice))
             with refusing_ignored_options(), redirected_warnings(_warn_once):
-                narration = self.narrator.narrate(source, **options)
-            seed = narration.seed
-            return Stream(narration.play)
+                pipeline = Pipeline.for_text(self.model, source, options)
+            return Stream(pipeline)
 
         encoder = await asyncio.to_thread(self._encoder, fields, whole)
         try:
-            # Once it is speaking, the library warns only of words left unsaid, which may happen
-            # even if the finish reason is "stop".
-            with redirected_warnings(cuts.append):
+            with redirected_warnings(lambda message: None):  # they are in `pipeline.cuts`
                 async with AsyncStream(start, text) as stream:
                     async for chunk in stream:
                         if len(chunk.audio):
                             data = await asyncio.to_thread(encoder.encode, chunk.audio)
                             seconds += (length := len(chunk.audio) / chunk.sample_rate)
-                            self.metrics.deliver(playhead, route, length)
+                            self.metrics.deliver(clock, route, length)
                             if data:
                                 await deliver(data)
-                    reason = stream.finish_reason
-            if cuts or reason not in ("stop", "max_frames"):
-                raise ApiError(500, "speech_cut", cuts[0] if cuts else "The speech was cut.")
+            if pipeline.cuts:
+                raise ApiError(500, "speech_cut", pipeline.cuts[0])
             if data := await asyncio.to_thread(encoder.finish):
                 await deliver(data)
         finally:
             asyncio.get_running_loop().run_in_executor(None, encoder.finish)
-        done = {"type": "speech.audio.done", "finish_reason": reason}
-        return done | {"seed": seed, "seconds": seconds}
+        done = {"type": "speech.audio.done", "finish_reason": pipeline.finish_reason}
+        return done | {"seed": pipeline.seed, "seconds": seconds}
 
     def _encoder(self, fields: SpeechFields, whole: bool) -> AudioEncoder:
         suffix, rate = f".{fields.response_format}", fields.sample_rate
         check_sample_rate(suffix, rate)
         if fields.response_format == "pcm":
             rate = rate or _PCM_RATE
-        return AudioEncoder(suffix, self.narrator.manifest.audio.sample_rate, rate, whole=whole)
+        return AudioEncoder(suffix, self.model.manifest.audio.sample_rate, rate, whole=whole)
 
 
-async def until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:
-    """Run them together. The first to end, or to raise, cancels the others."""
+async def _first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:
+    """Run them together. The first to return, or to raise, cancels the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
-        results = await asyncio.gather(*tasks, return_exceptions=True)
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return min(ended, key=tasks.index).result()
 
 
 @functools.lru_cache(maxsize=32)

@@ -2,14 +2,15 @@
 
 import base64
 import json
-from typing import Any
+from typing import Any, NoReturn
 
 from fastapi import Response
+from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from talkport.runtime.serving.http.errors import ApiError, log
 from talkport.runtime.serving.http.fields import SpeechRequest
-from talkport.runtime.serving.http.speaking import Speaker, until_first_ends
+from talkport.runtime.serving.http.speaking import SpeechService
 
 _MEDIA_TYPES = {
     "mp3": "audio/mpeg",
@@ -23,24 +24,25 @@ _MEDIA_TYPES = {
 class SpeechResponse(Response):
     """The status line waits for the first audio, so that any earlier failure gets its own."""
 
-    def __init__(self, speaker: Speaker, fields: SpeechRequest, http_version: str) -> None:
+    def __init__(self, service: SpeechService, fields: SpeechRequest, http_version: str) -> None:
         super().__init__()
-        self._speaker, self._fields = speaker, fields
+        self._service, self._fields = service, fields
         self._events, self._whole = fields.stream_format == "sse", _is_whole(fields, http_version)
         self._started = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def hang_up() -> None:
+        async def hang_up() -> NoReturn:
             while (await receive())["type"] != "http.disconnect":
                 pass
+            raise ClientDisconnect
 
-        self._send = send
-        await until_first_ends(self._respond(), hang_up())
-
-    async def _respond(self) -> None:
-        fields = self._fields
+        self._send, fields = send, self._fields
         try:
-            last = await self._speaker.speak(fields.input, fields, self._audio, whole=self._whole)
+            last = await self._service.speak(
+                fields.input, fields, self._audio, hang_up, whole=self._whole
+            )
+        except ClientDisconnect:
+            return
         except ApiError as error:
             if not self._started:
                 raise

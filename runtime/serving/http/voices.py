@@ -15,13 +15,15 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from talkport.engines.errors import InputError, TalkportError
-from talkport.engines.files import atomic_file
+from talkport.errors import InputError, TalkportError
+from talkport.files import atomic_file
 from talkport.runtime.audio.clips import decode_clip
-from talkport.runtime.cloning import CANNOT_CLONE
-from talkport.runtime.narrator import Narrator
+from talkport.runtime.model import Model
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.serving.http.errors import ApiError, log
-from talkport.runtime.voice import Voice, load_voice
+from talkport.runtime.voices.cloning import CANNOT_CLONE
+from talkport.runtime.voices.voice import Voice
 
 DEFAULT = "default"
 # These mean the default voice too, until one is registered under the name.
@@ -40,9 +42,10 @@ class _Record(msgspec.Struct):
 
 
 class Voices:
-    def __init__(self, narrator: Narrator, folder: Path) -> None:
-        """Each model's voices have a subfolder, since they fit no other."""
-        self._narrator, self._manifest = narrator, narrator.manifest
+    """Each model's voices have a subfolder, since they fit no other."""
+
+    def __init__(self, model: Model, folder: Path) -> None:
+        self._model, self._manifest = model, model.manifest
         self._folder = folder / self._manifest.fingerprint[:16]
         self._speakers = {_key(name): name for name in self._manifest.voices.speakers}
 
@@ -58,7 +61,7 @@ class Voices:
                 cloned.append(_described(path.stem, record.name, "audio_sample", record.created_at))
         return own + sorted(cloned, key=lambda voice: voice["name"])
 
-    def narrate_options(self, name: str | None) -> dict[str, Any]:
+    def options(self, name: str | None) -> dict[str, Any]:
         """What chooses the voice with this name or id."""
         if name is None or _key(name) == DEFAULT:
             return {}
@@ -84,8 +87,9 @@ class Voices:
         self._check_name(name := name.strip())
         longest = cloning.max_samples / cloning.sample_rate
         samples = decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES)
-        voice = self._narrator.clone(samples, text, False)
-        self._narrator.narrate("Hello.", voice=voice)  # raises if the clip leaves no room to speak
+        voice = self._model.clone(samples, text)
+        # This raises if the clip leaves no room to speak.
+        Pipeline.for_text(self._model, "Hello.", SpeechOptions(voice=voice))
         record, path = _Record(name, int(time.time()), consent), self._record(name)
         self._folder.mkdir(parents=True, exist_ok=True)
         with self._lock():
@@ -119,7 +123,7 @@ class Voices:
 
     def _load(self, path: Path) -> Voice:
         try:
-            return load_voice(path, self._manifest)
+            return self._model.cloner.load(path)
         except InputError as error:  # not the client's fault, nor its business where the file is
             raise TalkportError(str(error)) from error
 

@@ -15,27 +15,22 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 from talkport.engines.cores import usable_cores
-from talkport.engines.errors import (
-    BusyError,
-    EngineError,
-    InputError,
-    TalkportError,
-    redirected_warnings,
-    refusing_ignored_options,
-)
 from talkport.engines.kernels import choose_kernels
-from talkport.runtime.bench import sample_text
-from talkport.runtime.narrator import Narrator
-from talkport.runtime.playhead import Playhead
-from talkport.runtime.sampling import Sampling
+from talkport.errors import BusyError, EngineError, InputError, TalkportError
+from talkport.runtime.audio.clock import PlaybackClock
+from talkport.runtime.checks.sample_text import sample_text
+from talkport.runtime.model import Model
+from talkport.runtime.options import Sampling, SpeechOptions
+from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.serving import MAX_QUEUE
 from talkport.runtime.serving.metrics import Outcome
-from talkport.runtime.serving.triton.inputs import read_options, refuse_parameters
+from talkport.runtime.serving.triton.inputs import read_request, refuse_parameters
 from talkport.runtime.serving.triton.metrics import Metrics
 from talkport.runtime.serving.triton.repository import BUNDLE_FOLDER, VOICES_FOLDER
 from talkport.runtime.serving.triton.responder import Responder
 from talkport.runtime.serving.triton.voices import SUFFIX, SavedVoices
 from talkport.runtime.stream import Stream
+from talkport.warnings import redirected_warnings, refusing_ignored_options
 
 Default = TypeVar("Default")
 
@@ -44,6 +39,8 @@ _WARM_UP_FRAMES = 8
 
 
 class TritonPythonModel:
+    """Its name and its three public methods are those that Triton's Python backend calls."""
+
     def initialize(self, args: Mapping[str, str]) -> None:
         try:
             _check_numpy()
@@ -61,7 +58,7 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> None:
         """Returns at once, since Triton gives an instance no request while it executes."""
         for request in requests:
-            sample_rate = self._narrator.manifest.audio.sample_rate
+            sample_rate = self._model.manifest.audio.sample_rate
             responder = Responder(request.get_response_sender(), sample_rate)
             # The tensors lie in memory that Triton shares only until this returns.
             tensors = {tensor.name(): tensor.as_numpy().copy() for tensor in request.inputs()}
@@ -75,7 +72,7 @@ class TritonPythonModel:
             thread.join()
         self._closed.set()
         self._watcher.join()
-        self._narrator.close()
+        self._model.close()
         del self._metrics  # any later, it would wait for ever for Triton to answer
 
     def _load(self, args: Mapping[str, str]) -> None:
@@ -85,27 +82,27 @@ class TritonPythonModel:
         device = int(args["model_instance_device_id"]) if on_gpu else None
         threads = _parameter(config, "threads", _share_of_cores(config))
         max_queue = _parameter(config, "max_queue", MAX_QUEUE)
-        self._narrator = Narrator(folder / BUNDLE_FOLDER, threads, device, max_queue=max_queue)
-        manifest = self._narrator.manifest
+        self._model = Model(folder / BUNDLE_FOLDER, threads, device, max_queue=max_queue)
+        manifest = self._model.manifest
         pb_utils.Logger.log_info(f"{args['model_name']} has kernels: {choose_kernels(manifest)}")
         self._voices = SavedVoices(sorted((folder / VOICES_FOLDER).glob(f"*{SUFFIX}")), manifest)
         with redirected_warnings(lambda message: None):  # nobody hears the warm-up
-            options: dict[str, Any] = {"sampling": Sampling(seed=0), "max_frames": _WARM_UP_FRAMES}
-            list(Stream(self._narrator.narrate(sample_text(manifest), **options).play))
+            options = SpeechOptions(sampling=Sampling(seed=0), max_frames=_WARM_UP_FRAMES)
+            list(Stream(Pipeline.for_text(self._model, sample_text(manifest), options)))
 
     def _watch(self) -> None:
         while not self._closed.wait(_POLL_SECONDS):
             for responder in self._open.copy():
                 responder.pass_on_cancellation()
-            load = self._narrator.scheduler.load()
+            load = self._model.worker.load()
             self._metrics.note_load(load.rows_held, load.queued)
 
     def _serve(self, responder: Responder, tensors: dict[str, Any], parameters: str) -> None:
-        playhead = Playhead()
+        clock = PlaybackClock()
         try:
             refuse_parameters(json.loads(parameters or "{}"))
             with redirected_warnings(responder.warnings.append):
-                outcome, message = self._speak(responder, tensors, playhead)
+                outcome, message = self._speak(responder, tensors, clock)
         except InputError as error:
             outcome, message = "refused", str(error)
         except BusyError as error:
@@ -116,29 +113,27 @@ class TritonPythonModel:
             outcome, message = "failed", str(error) if known else "The speech failed. See the log."
         try:
             responder.end(outcome, message)
-            self._metrics.note_outcome(outcome, playhead)
+            self._metrics.note_outcome(outcome, clock)
         finally:
             del self._open[responder]
 
     def _speak(
-        self, responder: Responder, tensors: dict[str, Any], playhead: Playhead
+        self, responder: Responder, tensors: dict[str, Any], clock: PlaybackClock
     ) -> tuple[Outcome, str]:
         """The outcome and, unless the speech was finished, an error's message."""
         with refusing_ignored_options():
-            narration = self._narrator.narrate(**read_options(tensors, self._voices))
-        warned = len(responder.warnings)
-        with Stream(narration.play) as stream:
+            pipeline = Pipeline.for_text(self._model, *read_request(tensors, self._voices))
+        with Stream(pipeline) as stream:
             responder.stream = stream
             for chunk in stream:
-                playhead.deliver(len(chunk.audio) / chunk.sample_rate)
+                clock.deliver(len(chunk.audio) / chunk.sample_rate)
                 if len(chunk.audio):
                     responder.send_audio(chunk.audio)
         if (reason := stream.finish_reason) in (None, "cancelled"):
             return "cancelled", "The request was cancelled."
         responder.send_reason(str(reason))
-        # While speaking, the library warns only of words left unsaid, even if the reason is "stop".
-        if cuts := responder.warnings[warned:]:
-            return "cut", cuts[0]  # an error too, for clients that take only the audio
+        if pipeline.cuts:
+            return "cut", pipeline.cuts[0]  # an error too, for clients that take only the audio
         return "finished", ""
 
 

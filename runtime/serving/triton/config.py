@@ -7,31 +7,20 @@ later tensor or parameter.
 from dataclasses import dataclass
 
 from talkport.engines.manifest import Manifest
+from talkport.runtime.options import REMOTE_OPTIONS
 from talkport.runtime.serving import MAX_QUEUE
 
-# Each input is one value. Their names are those of `Sampling` and of `Synthesizer.stream`.
-SAMPLING_INPUTS = {
-    "seed": "UINT64",
-    "temperature": "FP32",
-    "top_k": "INT32",
-    "top_p": "FP32",
-    "repetition_penalty": "FP32",
-    "predictor_temperature": "FP32",
-    "predictor_top_k": "INT32",
-    "predictor_top_p": "FP32",
-    "greedy": "BOOL",
-}
+_TYPES = {int: "INT32", float: "FP32", bool: "BOOL"}
+# Each input is one value. `voice` is a name here, and the text is always whole.
 INPUTS = {
     "text": "STRING",
-    "speaker": "STRING",
     "voice": "STRING",
-    "language": "STRING",
-    "instruct": "STRING",
-    "layout": "STRING",
-    "max_frames": "INT32",
-    "raw": "BOOL",
-    **SAMPLING_INPUTS,
-}
+    **{
+        name: _TYPES.get(option.kind, "STRING")
+        for name, option in REMOTE_OPTIONS.items()
+        if name != "text_timeout"
+    },
+} | {"seed": "UINT64"}
 _OUTPUTS = {
     "audio": ("FP32", -1),
     "sample_rate": ("INT32", 1),

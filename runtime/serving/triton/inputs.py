@@ -1,24 +1,24 @@
-"""From a request's tensors to the arguments of `Narrator.narrate`."""
+"""From a request's tensors to its text and options."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from talkport.engines.engine import Array
-from talkport.engines.errors import InputError
-from talkport.runtime.sampling import Sampling
-from talkport.runtime.serving.triton.config import INPUTS, SAMPLING_INPUTS
+from talkport.errors import InputError
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.serving.triton.config import INPUTS
 from talkport.runtime.serving.triton.voices import SavedVoices
+from talkport.types import Array
 
 
-def read_options(tensors: Mapping[str, Array], voices: SavedVoices) -> dict[str, Any]:
+def read_request(tensors: Mapping[str, Array], voices: SavedVoices) -> tuple[str, SpeechOptions]:
     """Triton has checked each tensor's type and shape against `config.pbtxt`."""
     options = {name: _value(name, tensor) for name, tensor in tensors.items()}
     if "voice" in options:  # as a string, the library would take it for a path
         options["voice"] = voices.find(options["voice"])
-    sampling = {name: options.pop(name) for name in SAMPLING_INPUTS if name in options}
-    return {**options, "sampling": Sampling(**sampling)}
+    text = options.pop("text")
+    return text, SpeechOptions.from_flat(options)
 
 
 def refuse_parameters(parameters: Mapping[str, object]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import triton_python_backend_utils as pb_utils
 
-from talkport.runtime.playhead import Playhead
+from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.serving import metrics
 
 
@@ -38,9 +38,9 @@ class Metrics:
                 self._rows_held.set(rows_held)
                 self._queued.set(queued)
 
-    def note_outcome(self, outcome: metrics.Outcome, playhead: Playhead) -> None:
+    def note_outcome(self, outcome: metrics.Outcome, clock: PlaybackClock) -> None:
         with self._lock:
-            if playhead.first_audio is not None:
-                self._first_audio.observe(playhead.first_audio)
-                self._underruns.increment(playhead.underruns)
+            if clock.first_audio is not None:
+                self._first_audio.observe(clock.first_audio)
+                self._underruns.increment(clock.underruns)
             self._speeches[outcome].increment(1)

@@ -18,11 +18,13 @@ from pathlib import Path
 import msgspec
 
 from talkport.engines.bundle import Bundle, record_file
-from talkport.engines.errors import InputError, warn
 from talkport.engines.gpu.records import engine_files, read_record
 from talkport.engines.manifest import MANIFEST_FILE, FileRecord
+from talkport.errors import InputError
+from talkport.files import replace_folder, sync_files
 from talkport.runtime.serving.triton.config import Deployment, config_text
 from talkport.runtime.serving.triton.voices import SUFFIX, SavedVoices
+from talkport.warnings import warn
 
 BUNDLE_FOLDER, VOICES_FOLDER = "bundle", "voices"
 _VERSION = "1"
@@ -52,7 +54,7 @@ def write_model(
         _fill(staged, bundle, voices, deployment)
         _check_replaceable(model)  # again, as the copy may have taken minutes
         if repository.exists():
-            _replace(model, staged, aside=Path(path, "old"))
+            replace_folder(staged, model, aside=Path(path, "old"))
         else:
             staged.parent.rename(repository)
     _warn_of_obstacles(bundle, model)
@@ -89,15 +91,14 @@ def _fill(model: Path, bundle: Bundle, voices: Sequence[Path], deployment: Deplo
     for graph in bundle.manifest.graphs:
         if read_record(bundle, graph):
             names += [file.name for file in engine_files(bundle.folder, graph)]
-    for name in names:
-        shutil.copyfile(bundle.folder / name, version / BUNDLE_FOLDER / name)
+    with bundle.reading():
+        for name in names:
+            shutil.copyfile(bundle.folder / name, version / BUNDLE_FOLDER / name)
     for voice in voices:
         shutil.copyfile(voice, version / VOICES_FOLDER / f"{voice.stem}{SUFFIX}")
     records = {name: record_file(model / name) for name in _files(model)}
     (model / _RECORDS_FILE).write_bytes(msgspec.json.encode(records))
-    for name in _files(model):
-        with (model / name).open("rb+") as written:
-            os.fsync(written.fileno())
+    sync_files(model)
 
 
 def _check_replaceable(model: Path) -> None:
@@ -130,13 +131,3 @@ def _foreign_file(model: Path) -> Path | None:
 def _files(folder: Path) -> list[str]:
     paths = (path for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return sorted(path.relative_to(folder).as_posix() for path in paths)
-
-
-def _replace(model: Path, staged: Path, aside: Path) -> None:
-    try:
-        if model.exists():
-            model.rename(aside)
-        staged.rename(model)
-    finally:
-        if aside.exists() and not model.exists():
-            aside.rename(model)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from talkport.engines.engine import Array
 from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.stream import Stream
+from talkport.types import Array
 
 _FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
 # By name, since `pb_utils.TritonError` exists only once the model has been imported.

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from talkport.engines.errors import InputError
 from talkport.engines.manifest import Manifest
-from talkport.runtime.voice import Voice, load_voice
+from talkport.errors import InputError
+from talkport.runtime.voices.voice import Voice, load_voice
 
 SUFFIX = ".voice"
 

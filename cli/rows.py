@@ -1,0 +1,126 @@
+"""Reads a batch file: JSON Lines, a JSON array, or a table as any spreadsheet saves it."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from talkport.errors import InputError
+from talkport.runtime.text.checks import MAX_CHARACTERS
+from talkport.warnings import warn
+
+_FENCE = "```"  # around rows that were copied from a chat or a page
+_DELIMITERS = ",;\t|"
+_LINES_ABOVE_HEADER = 20
+
+
+@dataclass(frozen=True)
+class Row:
+    """One row, or why it cannot be read."""
+
+    line: int  # or its place in a JSON array
+    fields: dict[str, Any]  # by lower-case name; an empty one is left out
+    problem: str | None = None
+
+
+def read_rows(text: str, origin: str) -> list[Row]:
+    first = next((line for line in map(str.strip, _lines(text)) if _has_content(line)), "")
+    rows = list(_json_rows(text) if first.startswith(("{", "[")) else _table_rows(text, origin))
+    if not rows:
+        raise InputError(f"{origin} has no rows to speak.")
+    return rows
+
+
+def _lines(text: str) -> io.StringIO:
+    return io.StringIO(text, newline="")  # unlike `splitlines`, it leaves U+2028 in its line
+
+
+def _has_content(line: str) -> bool:
+    return bool(line) and not line.startswith(("#", "//", _FENCE))
+
+
+def _name(heading: str) -> str:
+    return re.sub(r"[\s_-]+", "_", heading.strip().strip("\ufeff\u200b").casefold())
+
+
+def _row(line: int, pairs: list[tuple[str, Any]]) -> Row:
+    given = [(_name(k), v.strip() if isinstance(v, str) else v) for k, v in pairs]
+    given = [(name, value) for name, value in given if value not in (None, "")]
+    names = [name for name, _ in given]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        return Row(line, {}, f"It gives {repeated[0]} twice.")
+    return Row(line, dict(given))
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    def row(line: int, value: object) -> Row:
+        if isinstance(value, dict):
+            return _row(line, list(value.items()))
+        return Row(line, {}, 'It must be an object, such as {"text": "Hello."}.')
+
+    try:
+        whole = json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    else:
+        yield from (
+            row(i, v) for i, v in enumerate(whole if isinstance(whole, list) else [whole], 1)
+        )
+        return
+    for number, line in enumerate(map(str.strip, _lines(text)), 1):
+        try:
+            if _has_content(line):
+                yield row(number, json.loads(line.removesuffix(","), strict=False))
+        except (ValueError, RecursionError) as error:
+            yield Row(number, {}, f"It is not JSON: {getattr(error, 'msg', 'too deeply nested')}.")
+
+
+def _table_rows(text: str, origin: str) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
+    lines = ["\n" if line.startswith(_FENCE) else line for line in _lines(text)]
+    start, delimiter, header = _find_header(lines, origin)
+    if len(header) == 1:  # so a comma can only be part of the text
+        delimiter = "\x1f"
+    start += 1
+    while start < len(lines):
+        (cells, length), line = _record(lines, start, delimiter), start + 1
+        start += length
+        if cells is None:
+            yield Row(line, {}, 'It has a quote that is never closed. Write one in the text as "".')
+        elif any(cell.strip() for cell in cells[len(header) :]):
+            yield Row(
+                line, {}, f"It has more cells than the header. Quote text with {delimiter!r}."
+            )
+        elif list(map(_name, cells)) == header:  # as where two files were joined
+            warn(
+                f"{origin}, line {line} repeats the header, so it is not spoken. "
+                "If it is meant as text, add a full stop to it."
+            )
+        elif any(map(str.strip, cells)):
+            yield _row(line, [pair for pair in zip(header, cells, strict=False) if pair[0]])
+
+
+def _record(lines: list[str], start: int, delimiter: str) -> tuple[list[str] | None, int]:
+    """Its cells, and how many lines it takes. Only well-formed quotes may span lines."""
+    following = map(lines.__getitem__, range(start, len(lines)))
+    reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        lenient = csv.reader([lines[start]], delimiter=delimiter, skipinitialspace=True)
+        return None if lines[start].count('"') % 2 else next(lenient), 1
+
+
+def _find_header(lines: list[str], origin: str) -> tuple[int, str, list[str]]:
+    """Its line, the delimiter, and its names. Titles and Excel's `sep=` line may lie above it."""
+    for start, line in enumerate(lines[:_LINES_ABOVE_HEADER]):
+        readings = {
+            d: next(csv.reader([line], delimiter=d, skipinitialspace=True), []) for d in _DELIMITERS
+        }
+        delimiter = max(readings, key=lambda d: len(readings[d]))
+        if "text" in (header := list(map(_name, readings[delimiter]))):
+            return start, delimiter, header
+    raise InputError(f"{origin} has no header with a column named text, and is not JSON Lines.")

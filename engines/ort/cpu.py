@@ -1,0 +1,135 @@
+"""Runs a bundle on ONNX Runtime's CPU provider, with every tensor bound to a fixed buffer.
+
+An output that feeds an input shares that input's memory. This is safe because the exporter's
+graphs write such an output only after their last read of the input.
+"""
+
+import math
+import mmap
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from talkport.engines.bundle import Bundle
+from talkport.engines.cores import default_threads
+from talkport.engines.kernels import library_for
+from talkport.engines.manifest import GraphSpec, Role, TensorSpec
+from talkport.engines.ort.session import CPU, bind_tensors, import_onnxruntime, open_session
+from talkport.errors import EngineError, first_line
+from talkport.types import Array
+
+_CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
+
+
+class CpuEngine:
+    pads_freely = False
+
+    def __init__(self, bundle: Bundle, threads: int | None) -> None:
+        self._graphs = bundle.manifest.graphs
+        onnxruntime, threads = import_onnxruntime("cpu"), threads or default_threads()
+        kernels = library_for(bundle.manifest)
+
+        def load(graph: GraphSpec) -> Any:
+            path = bundle.folder / graph.file
+            return open_session(onnxruntime, path, CPU, threads, kernels=kernels)
+
+        # A session loads on one thread.
+        with ThreadPoolExecutor(1 if threads == 1 else len(self._graphs)) as pool:
+            sessions = pool.map(load, self._graphs.values())
+            self._sessions = dict(zip(self._graphs, sessions, strict=True))
+        self.seconds = dict.fromkeys(self._graphs, 0.0)
+        self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}  # the latest last
+        limits = bundle.manifest.limits
+        self._max_batch = limits.max_batch
+        longest = max(limits.max_prefill, limits.max_chunk)
+        specs = {spec.buffer: spec for graph in self._graphs.values() for spec in graph.tensors}
+        self._buffers = {
+            name: _zeros(math.prod(spec.sized(limits.max_batch, longest)), spec.dtype)
+            for name, spec in specs.items()
+        }
+
+    def bind(self, graphs: tuple[str, ...], rows: Collection[int], length: int) -> "CpuCall":
+        key = (graphs, range(min(rows), max(rows) + 1), length)
+        call = self._calls.pop(key) if key in self._calls else self._make_call(*key)
+        self._calls[key] = call
+        if len(self._calls) > _CALLS_KEPT * self._max_batch:
+            del self._calls[next(iter(self._calls))]
+        return call
+
+    def clear(self, graph: str, row: int, role: Role) -> None:
+        for spec in self._graphs[graph].inputs:
+            if spec.role is role:
+                self._buffers[spec.buffer].reshape(self._max_batch, -1)[row] = 0
+
+    def read_state(self, graph: str, row: int) -> dict[str, Array]:
+        return {
+            s.name: self._view(s, range(row, row + 1), 1).copy() for s in self._graphs[graph].state
+        }
+
+    def write_state(self, graph: str, row: int, state: Mapping[str, Array]) -> None:
+        for spec in self._graphs[graph].state:
+            self._view(spec, range(row, row + 1), 1)[:] = state[spec.name]
+
+    def close(self) -> None:
+        self._calls.clear()
+        self._sessions.clear()
+        self._buffers.clear()
+
+    def _view(self, spec: TensorSpec, rows: range, length: int) -> Array:
+        buffer = self._buffers[spec.buffer]
+        if spec.role.per_row:
+            return buffer.reshape(spec.sized(self._max_batch, length))[rows.start : rows.stop]
+        shape = spec.sized(len(rows), length)
+        return buffer[: math.prod(shape)].reshape(shape)
+
+    def _make_call(self, graphs: tuple[str, ...], rows: range, length: int) -> "CpuCall":
+        arrays: dict[str, Array] = {}
+        launches = []
+        for name in graphs:
+            graph, session = self._graphs[name], self._sessions[name]
+            arrays |= {spec.buffer: self._view(spec, rows, length) for spec in graph.tensors}
+            addresses = {spec.name: arrays[spec.buffer].ctypes.data for spec in graph.tensors}
+            binding = bind_tensors(session, graph, (len(rows), length), ("cpu", 0), addresses)
+            launches += [(name, session, binding)] * graph.repeats
+        return CpuCall(rows, arrays, launches, self.seconds)
+
+
+class CpuCall:
+    def __init__(
+        self,
+        rows: range,
+        arrays: Mapping[str, Array],
+        launches: list[tuple[str, Any, Any]],  # graph name, session, binding
+        seconds: dict[str, float],
+    ) -> None:
+        self.rows = rows
+        self.arrays = arrays
+        self._launches = launches
+        self._seconds = seconds
+
+    def run(self) -> None:
+        for name, session, binding in self._launches:
+            start = time.perf_counter()
+            try:
+                session.run_with_iobinding(binding)
+            except RuntimeError as error:
+                raise EngineError(f"The {name} failed: {first_line(error)}.") from error
+            self._seconds[name] += time.perf_counter() - start
+
+    def read(self, name: str) -> Array:
+        return self.arrays[name].copy()
+
+
+def _zeros(count: int, dtype: str) -> Array:
+    """Page-aligned zeros that take memory only once written, as most cache slots never are."""
+    size = count * np.dtype(dtype).itemsize
+    try:
+        return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype)
+    except (OSError, OverflowError) as error:
+        raise EngineError(
+            f"Cannot reserve a buffer of {size:,} bytes. "
+            "Export again with a smaller --max-batch or --context."
+        ) from error

@@ -1,0 +1,40 @@
+"""Runs a bundle's encoder, which is loaded only when a voice is first cloned.
+
+It runs once for each voice and on clips of any length, so it stays on the CPU for every target.
+"""
+
+import threading
+from typing import Any
+
+from talkport.engines.bundle import Bundle
+from talkport.engines.cores import default_threads
+from talkport.engines.manifest import GraphSpec
+from talkport.engines.ort.session import CPU, import_onnxruntime, open_session
+from talkport.errors import EngineError, first_line
+from talkport.types import Array
+
+
+class Encoder:
+    def __init__(self, bundle: Bundle, graph: GraphSpec, threads: int | None) -> None:
+        self._bundle, self._path = bundle, bundle.folder / graph.file
+        self._threads = threads or default_threads()
+        self._outputs = [spec.name for spec in graph.outputs]
+        self._session: Any = None
+        self._lock = threading.Lock()  # a long clip takes gigabytes, so they take turns
+
+    def run(self, audio: Array) -> dict[str, Array]:
+        with self._lock:
+            if self._session is None:
+                onnxruntime = import_onnxruntime("cpu", "Cloning from a clip")
+                with self._bundle.reading():
+                    session = open_session(onnxruntime, self._path, CPU, self._threads, arena=False)
+                self._session = session
+            try:
+                results = self._session.run(self._outputs, {"audio": audio})
+            except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+                raise EngineError(f"The encoder failed: {first_line(error)}.") from error
+        return dict(zip(self._outputs, results, strict=True))
+
+    def close(self) -> None:
+        with self._lock:
+            self._session = None

@@ -1,0 +1,13 @@
+"""What `verify`, `bench` and warm-ups say."""
+
+from talkport.engines.manifest import Manifest
+
+TEXT = (
+    "The morning train left the station early, and by noon we could see the mountains rising "
+    "beyond the wide river."
+)
+
+
+def sample_text(manifest: Manifest) -> str:
+    voice = manifest.voices.test_voice
+    return " ".join(voice.words[: voice.max_words]) if voice else TEXT

@@ -1,0 +1,115 @@
+"""Turns sampling options into the inputs with which the graphs sample a request's codes.
+
+Sampling itself is compiled into the graphs. A draw is the sampling of one code, from one uniform
+number that the host supplies.
+"""
+
+import secrets
+from dataclasses import dataclass
+
+import numpy as np
+
+from talkport.engines.manifest import Filters, Manifest
+from talkport.errors import InputError
+from talkport.runtime.options import Sampling
+from talkport.types import Array
+from talkport.warnings import ignore, warn
+
+_COLDEST = 1e-5  # below this, a temperature is an arg-max
+_DRAWS_PER_STEP = 256  # spaces the counters: first one for each codebook, then each one's redraw
+_ARG_MAX = Filters(temperature=1, top_k=1, top_p=1)
+
+_FILTERS = [prefix + name for prefix in ("", "predictor_") for name in Filters.__struct_fields__]
+
+
+@dataclass(frozen=True)
+class Draws:
+    """All that decides which codes a request samples, with a row for each step."""
+
+    talker_filters: Array  # float32 [3]: temperature, top-k, top-p
+    predictor_filters: Array
+    penalty: float
+    uniform: Array  # float32 [steps, codebooks]
+    redraw: Array  # the same, for a code that repeats too often; -1 where it is kept even so
+    forced: Array  # int32 [steps, codebooks]; -1 where the code is drawn
+
+
+def plan_draws(sampling: Sampling, manifest: Manifest, frames: int) -> Draws:
+    """Everything random about a request of at most `frames` frames."""
+    defaults, audio = manifest.sampling, manifest.audio
+    seed = choose_seed(sampling)
+    uniform, redraw = np.hsplit(uniforms(seed, frames + audio.lead_steps, 2 * audio.codebooks), 2)
+    talker = _chosen(sampling, "", defaults.talker)
+    predictor = _chosen(sampling, "predictor_", defaults.predictor or talker)
+    talker_draws = 1 if "predictor" in manifest.graphs else audio.codebooks
+
+    def as_input(filters: Filters, columns: slice) -> Array:
+        if sampling.greedy or filters.temperature < _COLDEST:
+            filters, redraw[:, columns] = _ARG_MAX, -1
+            uniform[:, columns] = 0  # of several equal best codes, the first
+        # A top_p that rounds to zero in float32 would keep no code at all.
+        return np.array([filters.temperature, filters.top_k, max(filters.top_p, 1e-9)], np.float32)
+
+    return Draws(
+        talker_filters=as_input(talker, slice(0, talker_draws)),
+        predictor_filters=as_input(predictor, slice(talker_draws, None)),
+        penalty=sampling.repetition_penalty or defaults.repetition_penalty,
+        uniform=uniform,
+        redraw=redraw,
+        forced=np.full(uniform.shape, -1, np.int32),
+    )
+
+
+def _chosen(sampling: Sampling, prefix: str, default: Filters) -> Filters:
+    given = {name: getattr(sampling, prefix + name) for name in Filters.__struct_fields__}
+    return Filters(**{k: getattr(default, k) if v is None else v for k, v in given.items()})
+
+
+def choose_seed(sampling: Sampling) -> int:
+    return secrets.randbits(64) if sampling.seed is None else int(sampling.seed)
+
+
+def derived_seed(seed: int, segment: int, attempt: int) -> int:
+    """The first attempt at the first segment has `seed` itself."""
+    index = np.array([(segment << 8) + attempt], np.uint64)
+    return int(splitmix64(int(seed), index)[0]) if index else int(seed)
+
+
+def uniforms(seed: int, steps: int, draws: int) -> Array:
+    """float32 [steps, draws] in [0, 1). Each depends on the seed, its step and its draw alone."""
+    key = splitmix64(seed, np.zeros(1, np.uint64))[0]
+    counters = np.arange(steps)[:, None] * _DRAWS_PER_STEP + np.arange(draws)
+    top_bits: Array = splitmix64(int(key), counters.astype(np.uint64)) >> np.uint64(40)
+    return np.asarray(top_bits / (1 << 24), np.float32)
+
+
+def splitmix64(seed: int, index: Array) -> Array:
+    """The outputs at `index`, counted from 0, of the SplitMix64 generator started at `seed`."""
+    z: Array = np.uint64(seed) + (index + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(z ^ (z >> np.uint64(31)))
+
+
+def check_sampling(sampling: Sampling, manifest: Manifest) -> None:
+    """Refuses what this bundle cannot do, and warns of what it would ignore."""
+    for name in "top_k", "predictor_top_k":
+        if (getattr(sampling, name) or 0) > (most := manifest.limits.max_top_k):
+            raise InputError(
+                f"{name} is {getattr(sampling, name)}, but this bundle takes at most {most}, "
+                "or 0 for no limit."
+            )
+    given = [name for name in _FILTERS if getattr(sampling, name) is not None]
+    inputs = {spec.name for graph in manifest.graphs.values() for spec in graph.inputs}
+    unused = [name for name in given if "predictor" in name and "predictor_filters" not in inputs]
+    if sampling.repetition_penalty not in (None, 1) and "penalty" not in inputs:
+        unused.append("repetition_penalty")
+    if unused:
+        ignore(f"This model has no use for {', '.join(unused)}", "that")
+    elif sampling.greedy and given:
+        ignore(f"Greedy decoding has no use for {', '.join(given)}", "that")
+    elif sampling.temperature is not None and sampling.temperature < _COLDEST:
+        warn(
+            "A temperature of 0 is greedy decoding, which often sinks into silence. "
+            "For repeatable speech, set a seed instead."
+        )

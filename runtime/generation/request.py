@@ -1,0 +1,193 @@
+"""One prompt on its way to audio, with all of its progress.
+
+The worker's thread moves a request on. Other threads only add text to it, read its outputs, and
+finish it.
+"""
+
+import math
+import queue
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from talkport.engines.manifest import AudioFormat, Manifest
+from talkport.runtime.audio.clock import PlaybackClock
+from talkport.runtime.generation.draws import plan_draws
+from talkport.runtime.options import Sampling
+from talkport.runtime.prompts.layout import CLOSING_TOKENS, MoreText, Prompt
+from talkport.runtime.results import Chunk, FinishReason
+from talkport.types import Array
+
+LARGEST_CHUNK = 8  # frames; longer ones would delay audio for little gain in speed
+
+Outcome = FinishReason | BaseException
+
+
+class Output(NamedTuple):
+    """What a request's reader gets. The first one that has an outcome is the last."""
+
+    chunk: Chunk | None
+    outcome: Outcome | None = None
+
+
+class Request:
+    """A request holds one row of the talker and the codec, from admission until it is finished.
+
+    With `text_open`, the prompt has only the start of the text, and `add_text` brings the rest.
+    """
+
+    codec_only = False
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        prompt: Prompt,
+        sampling: Sampling,
+        max_frames: int | None = None,
+        *,
+        text_open: bool = False,
+        clock: PlaybackClock | None = None,
+    ) -> None:
+        self.prompt, self.text_open, self.clock = prompt, text_open, clock or PlaybackClock()
+        self._audio, self._max_frames, self._seconds = manifest.audio, max_frames, prompt.seconds
+        self._limit = self._frame_limit()
+        self.draws = plan_draws(sampling, manifest, prompt.room if text_open else self._limit[0])
+        self.text: list[Array] = list(
+            prompt.trailing_text[: -CLOSING_TOKENS if text_open else None]
+        )
+        self.position = 0  # KV cache slots filled
+        self.steps: list[Array] = []  # the codes that each step sampled: int32 [codebooks]
+        self.stopped = False  # the model sampled its end token
+        self.frames_sent = 0  # to the codec
+        self.outcome: Outcome | None = None
+        self.outputs: queue.SimpleQueue[Output] = queue.SimpleQueue()
+        self.wake_worker: Callable[[], None] = lambda: None
+        self._chunk_size, self._chunk_end = 1, self._audio.lookahead_frames + 1
+
+    def finish(self, outcome: Outcome, last_chunk: Chunk | None = None) -> None:
+        """The only way that a request ends, whether it is done, has failed or is cancelled.
+
+        It takes no lock, so any thread, a signal handler or a finaliser may call it.
+        """
+        if self.outcome is None:
+            self.outcome = outcome
+            self.outputs.put(Output(last_chunk, outcome))
+            self.wake_worker()
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome is not None
+
+    @property
+    def prefill_left(self) -> int:
+        return max(len(self.prompt.embeds) - self.position, 0)
+
+    # The text, of which each step takes one token.
+
+    def add_text(self, more: MoreText) -> None:
+        self._seconds += more.seconds
+        self._limit = self._frame_limit()
+        closing = self.prompt.trailing_text[-CLOSING_TOKENS:] if more.last else ()
+        self.text.extend([*more.embeds, *closing])
+        self.text_open = not more.last  # after the text, as the worker may be between two steps
+        self.wake_worker()
+
+    def text_at(self, index: int) -> Array:
+        return self.text[min(index, len(self.text) - 1)]
+
+    @property
+    def next_token(self) -> int:
+        return self.prompt.lead - 1 + len(self.steps)
+
+    @property
+    def starved(self) -> bool:
+        """It must pause until its next text token arrives."""
+        return self.text_open and self.next_token >= len(self.text)
+
+    @property
+    def wants_text(self) -> bool:
+        """More is to come, and the context has room to speak it."""
+        most = self.prompt.lead + self.prompt.room + self._audio.lead_steps
+        return self.text_open and len(self.text) <= most and not self.finished
+
+    # The audio, in chunks that grow a frame at a time, because doubling would starve a player.
+
+    @property
+    def frames_pending(self) -> int:
+        return max(self._frames_made - self.frames_sent, 0)
+
+    @property
+    def chunk_due(self) -> bool:
+        if self._frames_made >= self._chunk_end or self._ending():
+            return True
+        return self.starved and self.frames_pending > 0
+
+    def take_frames(self) -> tuple[Array, FinishReason | None]:
+        """The codes of the next chunk and, if that is the last one, the reason."""
+        codes = frames_of(self.steps[self.frames_sent :], self._audio)
+        self.frames_sent += len(codes)
+        self._chunk_size = min(self._chunk_size + 1, LARGEST_CHUNK)
+        self._chunk_end = max(self.frames_sent, self._audio.lookahead_frames) + self._chunk_size
+        return codes, self._ending()
+
+    def deliver(self, codes: Array, samples: Array, reason: FinishReason | None) -> None:
+        self.clock.deliver(len(samples) / self._audio.sample_rate)
+        chunk = Chunk(audio=samples, sample_rate=self._audio.sample_rate, codes=codes)
+        if reason:
+            self.finish(reason, chunk)
+        else:
+            self.outputs.put(Output(chunk))
+
+    @property
+    def _frames_made(self) -> int:
+        return len(self.steps) - self._audio.lead_steps
+
+    def _ending(self) -> FinishReason | None:
+        if self.stopped:
+            unread = self.text_open or self.next_token < len(self.text) - CLOSING_TOKENS
+            return "early_stop" if unread else "stop"
+        frames, reason = self._limit
+        return reason if self._frames_made >= frames else None
+
+    def _frame_limit(self) -> tuple[int, FinishReason]:
+        frames = self._max_frames or math.ceil(self._seconds / self._audio.frame_seconds)
+        if frames > self.prompt.room:
+            return self.prompt.room, "context"
+        return frames, "max_frames" if self._max_frames else "budget"
+
+
+class CodecPriming(Request):
+    """Runs a voice's frames through the codec, for the `codec_state` that they leave."""
+
+    codec_only = True
+
+    def __init__(self, manifest: Manifest, codes: Array) -> None:
+        nothing = np.empty((0, 0))
+        prompt = Prompt(nothing, nothing, nothing, lead=0, room=0, seconds=0)
+        super().__init__(manifest, prompt, Sampling())
+        self._codes = codes
+        self.codec_state: dict[str, Array] = {}
+
+    @property
+    def frames_pending(self) -> int:
+        return min(len(self._codes) - self.frames_sent, LARGEST_CHUNK)
+
+    def take_frames(self) -> tuple[Array, FinishReason | None]:
+        codes = self._codes[self.frames_sent :][:LARGEST_CHUNK]
+        self.frames_sent += len(codes)
+        return codes, None  # a reason would flush the codec
+
+    def deliver(self, codes: Array, samples: Array, reason: FinishReason | None) -> None:
+        if not self.frames_pending:
+            self.finish("stop")
+
+
+def frames_of(steps: Sequence[Array] | Array, audio: AudioFormat) -> Array:
+    """The frames that these steps complete, as the codec takes them."""
+    drawn = np.array(steps, np.int32).reshape(-1, audio.codebooks)
+    if audio.lead_steps:
+        index = np.arange(len(drawn) - audio.lead_steps)[:, None] + audio.code_delays
+        drawn = np.take_along_axis(drawn, index, 0)
+    # A model with delays can draw its start and end markers anywhere.
+    return np.asarray(np.minimum(drawn, np.subtract(audio.code_counts, 1)), np.int32)

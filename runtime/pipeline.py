@@ -1,0 +1,183 @@
+"""The only speech loop: text → segments → prompts → requests → audio.
+
+It runs on the thread that reads it. Each segment becomes a `Request` for the model's worker.
+"""
+
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+from talkport.runtime.audio.clock import PlaybackClock
+from talkport.runtime.audio.pauses import Pauses
+from talkport.runtime.generation.draws import check_sampling, choose_seed, derived_seed
+from talkport.runtime.generation.request import Request
+from talkport.runtime.model import Model
+from talkport.runtime.options import Sampling, SpeechOptions
+from talkport.runtime.prompts.source import PromptSource
+from talkport.runtime.prompts.text_source import TextSource
+from talkport.runtime.results import CUT_SHORT, Chunk, FinishReason, join_chunks
+from talkport.runtime.text.feed import Text
+from talkport.warnings import warn
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Spoken:
+    """A chunk of one segment, or the whole of it."""
+
+    text: str  # the segment's
+    chunk: Chunk  # the first includes the pause before the segment
+    reason: FinishReason | None  # why the segment ended, if it ends here
+
+
+class Pipeline:
+    """One speech, from its first segment to its end. Bad input raises when one is made."""
+
+    def __init__(self, model: Model, source: PromptSource, options: SpeechOptions) -> None:
+        self._model, self._audio = model, model.manifest.audio
+        self.source, self._options = source, options
+        self._sampling = options.sampling or Sampling()
+        check_sampling(self._sampling, model.manifest)
+        self.seed = choose_seed(self._sampling)
+        self.ended = False
+        self.finish_reason: FinishReason | None = None  # stays None if it fails
+        self.cuts: list[str] = []  # the warning for each place where words were left unsaid
+        self._reason: FinishReason = "stop"  # so far
+        self._pauses, self._clock = Pauses(self._audio.sample_rate), PlaybackClock()
+        self._request: Request | None = None
+        self._segments = self._frames = self._samples = 0  # so far
+
+    @classmethod
+    def for_text(cls, model: Model, text: Text, options: SpeechOptions) -> Self:
+        source = TextSource(model.prompts, text, options, model.find_voice(options))
+        return cls(model, source, options)
+
+    def run(self, *, retry: bool, resumed: Iterable[Spoken] = ()) -> Iterator[Spoken]:
+        """Yields chunks as they are made or, with `retry`, whole segments.
+
+        Only a segment that nobody has heard can be tried again when it is cut. `resumed` has the
+        first segments from an earlier run, which are yielded as long as their texts match.
+        """
+        resumed = iter(resumed)
+        try:
+            while not self.ended and self.source.open_segment(self._give_up):
+                self._pauses.open_segment(self.source.pause)
+                if (earlier := next(resumed, None)) and earlier.text == self.source.text:
+                    self._pauses.heard(earlier.chunk.audio)
+                    parts: Iterable[Spoken] = [earlier]
+                else:
+                    resumed = iter(())
+                    parts = map(self._trimmed, self._best_attempt() if retry else self._attempt(0))
+                chunks = []
+                for part in parts:
+                    chunks.append(part.chunk)
+                    self._samples += len(part.chunk.audio)
+                    if part.reason:
+                        self._close_segment(join_chunks(chunks, self._audio), part.reason)
+                    yield part
+                    if self.ended:
+                        return
+            self._complete()
+        finally:
+            self.end(None)
+
+    def end(self, reason: FinishReason | None) -> None:
+        """Frees the row and stops reading text. Safe in any thread or a signal handler."""
+        if not self.ended:
+            self.ended, self.finish_reason = True, reason
+            self.source.close()
+            if request := self._request:
+                request.finish("cancelled")
+
+    def _best_attempt(self) -> Iterator[Spoken]:
+        while self.source.text_open and not self.ended:  # nothing is heard before its end anyway
+            self.source.more_text(self._give_up)
+        once = self._options.raw or self._sampling.greedy
+        for attempt in range(1 if once else _ATTEMPTS):
+            parts = list(self._attempt(attempt))
+            if self.ended:
+                return
+            if parts[-1].reason not in CUT_SHORT:
+                break
+        yield replace(parts[-1], chunk=join_chunks([part.chunk for part in parts], self._audio))
+
+    def _attempt(self, attempt: int) -> Iterator[Spoken]:
+        source, most = self.source, self._options.max_frames
+        self._request = request = Request(
+            self._model.manifest,
+            source.prompt(),
+            replace(self._sampling, seed=derived_seed(self.seed, self._segments, attempt)),
+            most and most - self._frames,
+            text_open=source.text_open,
+            clock=self._clock,
+        )
+        # No row is taken until there is enough text to start on.
+        while request.starved and (more := source.more_text(self._give_up)):
+            request.add_text(more)
+        if self.ended:
+            return
+        feeder = _Feeder(source, request) if request.text_open else None
+        for chunk, reason in self._model.worker.generate(request):
+            if self.ended:
+                return
+            if reason and feeder:
+                feeder.wait()  # the rest of the text is the next segment's
+            yield Spoken(source.text, chunk, reason)
+
+    def _trimmed(self, part: Spoken) -> Spoken:
+        if self._options.raw:
+            return part
+        audio = self._pauses.take(part.chunk.audio, last=part.reason is not None)
+        return replace(part, chunk=replace(part.chunk, audio=audio))
+
+    def _close_segment(self, whole: Chunk, reason: FinishReason) -> None:
+        self.source.close_segment(whole.codes if reason == "stop" else None)
+        self._segments, self._frames = self._segments + 1, self._frames + len(whole.codes)
+        spent = self._frames == self._options.max_frames
+        self._note(reason)
+        if spent and not self.source.exhausted:
+            self._note("max_frames")
+        if spent or self.source.exhausted or self._options.raw:
+            self._complete()
+
+    def _complete(self) -> None:
+        if self.source.timed_out and self._reason == "stop" and not self.ended:
+            self._note("timeout")
+        self.end(self._reason)
+
+    def _note(self, reason: FinishReason) -> None:
+        """The first cut stays the reason for the whole speech."""
+        if self._reason not in CUT_SHORT:
+            self._reason = reason
+        if advice := CUT_SHORT.get(reason):
+            seconds = self._samples / self._audio.sample_rate
+            self.cuts.append(f"The speech was cut at {seconds:.1f} s: {advice}.")
+            warn(self.cuts[-1])
+
+    def _give_up(self) -> None:
+        """A wait for text ends if the model is closed meanwhile."""
+        self._model.worker.check_open()
+
+
+class _Feeder:
+    """Passes live text on to a request, even while nobody is reading the audio."""
+
+    def __init__(self, source: PromptSource, request: Request) -> None:
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._feed, args=[source, request], daemon=True)
+        self._thread.start()
+
+    def wait(self) -> None:
+        self._thread.join()
+        if self._error:
+            raise self._error
+
+    def _feed(self, source: PromptSource, request: Request) -> None:
+        try:
+            while request.wants_text and (more := source.more_text(lambda: request.finished)):
+                request.add_text(more)
+        except BaseException as error:  # raised again in the reader's thread
+            self._error = error
+            request.finish(error)

@@ -1,0 +1,133 @@
+"""From a segment's text to the talker's input, for any family."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from talkport.engines.bundle import Bundle
+from talkport.errors import InputError, first_line
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.prompts import find_family
+from talkport.runtime.prompts.layout import NO_TEXT, Prompt, PromptInputs, Tokens
+from talkport.runtime.text.checks import BASE_SECONDS, check_text, text_seconds
+from talkport.runtime.text.cleaning import clean
+from talkport.runtime.text.packed import PackedTokenizer
+from talkport.runtime.text.tokenizer import Tokenizer
+from talkport.runtime.voices.voice import Reference
+from talkport.types import Array
+from talkport.warnings import ignore
+
+Name = TypeVar("Name", bound=str)
+
+_CHARACTERS_PER_TOKEN = 32  # far above any real text's, so that huge input fails before tokenising
+
+
+class PromptBuilder:
+    """Holds a bundle's tokenizer, text embedding table and family."""
+
+    def __init__(self, bundle: Bundle, lookup: Callable[[Array], Array] | None = None) -> None:
+        """`lookup` gives text tokens' vectors, in place of the bundle's own table."""
+        self.manifest = manifest = bundle.manifest
+        try:
+            tokenizer = _read_tokenizer(bundle)
+            table = np.load(bundle.folder / manifest.text.table, mmap_mode="r")
+        except ValueError as error:
+            raise bundle.damaged(f"its text files do not load ({first_line(error)})") from error
+        self.family, self.vocabulary = find_family(bundle, tokenizer), len(table)
+        self.encode = tokenizer.encode
+        self._lookup = lookup or table.__getitem__
+
+    def inputs(self, options: SpeechOptions, reference: Reference | None = None) -> PromptInputs:
+        """`options`, checked against the model, with no text yet."""
+        voices, language = self.manifest.voices, options.language
+        instruct = self.tidy(options.instruct, "instruction", options.raw)
+        if instruct and not voices.instructions:
+            ignore("This model takes no instructions", "the instruction")
+            instruct = ""
+        if language is not None and len(voices.languages) == 1:
+            if str(language).strip().casefold() != voices.languages[0]:
+                ignore("This model goes by the text", "the language")
+            language = None
+        return PromptInputs(
+            text="",
+            speaker=self.choose_speaker(options.speaker),
+            language=_choose("language", language, voices.languages) or voices.languages[0],
+            instruct=instruct,
+            layout=_choose("layout", options.layout, voices.layouts) or voices.layouts[0],
+            reference=reference,
+        )
+
+    def build(self, text: str, reference: Reference | None = None, **options: Any) -> Prompt:
+        """One prompt for all of `text`, exactly as it is."""
+        inputs = self.inputs(SpeechOptions(**options), reference)
+        return self.embed_inputs(replace(inputs, text=text))
+
+    def embed_inputs(self, inputs: PromptInputs) -> Prompt:
+        prompt = self.embed_prompt(self.family.lay_out(inputs), text_seconds(inputs.text))
+        if (reference := inputs.reference) and reference.codec_state:
+            return replace(
+                prompt, codec_start=len(reference.codes), codec_state=reference.codec_state
+            )
+        return prompt
+
+    def check_length(self, text: object, what: str) -> str:
+        return check_text(text, what, self.manifest.limits.context * _CHARACTERS_PER_TOKEN)
+
+    def tidy(self, text: str | None, what: str, raw: bool) -> str:
+        text = self.check_length("" if text is None else text, what)
+        return text if raw else clean(text)
+
+    def choose_speaker(self, speaker: str | None) -> str | None:
+        voices = self.manifest.voices
+        if speaker is not None and not voices.speakers:
+            ignore("This model has no named speakers", "the speaker")
+            return None
+        return _choose("speaker", speaker, voices.speakers) or voices.default_speaker
+
+    def embed_prompt(self, tokens: Tokens, seconds: float) -> Prompt:
+        audio, context = self.manifest.audio, self.manifest.limits.context
+        taken = len(tokens.positions) + audio.lead_steps
+        # Of the trailing text, the first tokens share positions and the last is padding.
+        if (length := taken + max(len(tokens.trailing_text) - tokens.lead - 1, 0)) >= context:
+            raise InputError(
+                f"The prompt is {length} tokens, but this bundle's context holds {context} tokens "
+                "and frames together. Shorten the text or clip, or use a larger --context."
+            )
+        codes = np.full((len(tokens.positions), audio.codebooks), -1, np.int32)
+        embeds = self.embed([position.token for position in tokens.positions])
+        for i, position in enumerate(tokens.positions):
+            codes[i, : len(position.codes)] = position.codes
+            if position.vector is not None:
+                embeds[i] += position.vector
+        # One slot stays unused, for the row to write to while it is paused.
+        return Prompt(
+            embeds,
+            codes,
+            self.embed(tokens.trailing_text),
+            tokens.lead,
+            context - taken,
+            BASE_SECONDS + seconds,
+        )
+
+    def embed(self, tokens: Sequence[int]) -> Array:
+        vectors = np.array(self._lookup(np.maximum(np.array(tokens, int), 0)), np.float32)
+        vectors[np.equal(tokens, NO_TEXT)] = 0
+        return vectors
+
+
+def _read_tokenizer(bundle: Bundle) -> Tokenizer:
+    files = bundle.manifest.text
+    if files.packed_tokenizer:
+        return PackedTokenizer.read(bundle.folder / files.packed_tokenizer)
+    return Tokenizer((bundle.folder / files.tokenizer).read_text("utf-8"))
+
+
+def _choose(what: str, name: str | None, known: tuple[Name, ...]) -> Name | None:
+    if name is None:
+        return None
+    for candidate in known:
+        if candidate.casefold() == str(name).strip().casefold():
+            return candidate
+    raise InputError(f"Unknown {what} {name!r}. Choose from: {', '.join(known)}.")

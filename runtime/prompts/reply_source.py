@@ -1,0 +1,103 @@
+"""Prompts the talker with what a thinker, running elsewhere, has heard and is replying."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from talkport.errors import InputError, first_line
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.prompts.bridge import Bridge
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.runtime.prompts.layout import MoreText, Prompt, Tokens, texts
+from talkport.runtime.prompts.qwen3_omni import Qwen3Omni
+from talkport.runtime.text.checks import EMPTY
+from talkport.runtime.text.inbox import GiveUp, Inbox
+from talkport.types import Array
+
+_TOKEN_SECONDS = 1.0  # about twice what a word, or a pair of CJK characters, takes
+
+
+class ReplySource:
+    """A `PromptSource` of one segment, whose text is the reply's tokens as they arrive."""
+
+    text, pause, share_done = "", 0.0, 0.0
+
+    def __init__(
+        self,
+        prompts: PromptBuilder,
+        bridge: Bridge | None,
+        conversation: Any,
+        hidden_states: Any,
+        reply: Iterable[Any],
+        options: SpeechOptions,
+    ) -> None:
+        speaker, family = prompts.choose_speaker(options.speaker), prompts.family
+        if not (bridge and isinstance(family, Qwen3Omni)):
+            raise InputError("This model has no thinker to take a reply from. Qwen3-Omni has.")
+        if isinstance(reply, str | bytes) or not isinstance(reply, Iterable):
+            raise InputError(f"The reply must be token ids, not {type(reply).__name__}.")
+        tokens = _tokens(conversation, "conversation", prompts.vocabulary)
+        places = family.heard(tokens)
+        positions = texts(tokens[place] for place in places) + family.reply_opening(speaker)
+        self._prompt = prompts.embed_prompt(Tokens(positions, family.closing), seconds=0)
+        if audio := {i: at for i, at in enumerate(places) if tokens[at] == family.ids.audio}:
+            self._prompt.embeds[list(audio)] = bridge.project(
+                hidden_states, len(tokens), family.ids.hidden_layer, list(audio.values())
+            )
+        self._embed, self._timeout = prompts.embed, options.text_timeout
+        self._inbox = Inbox(_reply_tokens(reply, family.ids.turn_end, prompts.vocabulary))
+        self.text_open, self.exhausted, self._empty = True, False, True
+
+    @property
+    def timed_out(self) -> bool:
+        return self._inbox.timed_out
+
+    def open_segment(self, give_up: GiveUp) -> bool:
+        return not self.exhausted
+
+    def prompt(self) -> Prompt:
+        return self._prompt
+
+    def more_text(self, give_up: GiveUp) -> MoreText | None:
+        if (token := self._inbox.take(give_up, self._timeout)) is not None:
+            self._empty = False
+            return MoreText(self._embed([token]), _TOKEN_SECONDS)
+        if not self._inbox.ended:
+            return None
+        if self._empty:
+            raise InputError("No token came in time." if self.timed_out else EMPTY)
+        self.text_open = False
+        return MoreText(self._embed([]), 0, last=True)
+
+    def close_segment(self, codes: Array | None) -> None:
+        self.exhausted = True
+
+    def close(self) -> None:
+        self._inbox.close()
+
+
+def _reply_tokens(reply: Iterable[Any], turn_end: int, vocabulary: int) -> Iterator[int]:
+    """A piece of `reply` is a token id or several. The end of the turn ends it."""
+    for piece in reply:
+        for token in _tokens(piece, "reply", vocabulary):
+            if token == turn_end:
+                return
+            yield token
+
+
+def _tokens(given: Any, what: str, vocabulary: int) -> list[int]:
+    # `tolist` also brings a torch tensor off its GPU.
+    given = given.tolist() if hasattr(given, "tolist") else given
+    while isinstance(given, list) and len(given) == 1 and isinstance(given[0], list):
+        given = given[0]  # a batch of one
+    try:
+        tokens = list(map(operator.index, given if isinstance(given, list | tuple) else [given]))
+    except TypeError as error:
+        raise InputError(
+            f"The {what} must be the token ids of one sequence: {first_line(error)}."
+        ) from error
+    if stray := [token for token in tokens if not 0 <= token < vocabulary]:
+        raise InputError(
+            f"The {what} has the token id {stray[0]}, but this model's ids end at {vocabulary - 1}."
+        )
+    return tokens

@@ -1,0 +1,99 @@
+"""Prompts for a text of any length, whole or still arriving, one segment at a time."""
+
+import math
+from dataclasses import replace
+
+from talkport.runtime.options import SpeechOptions
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.runtime.prompts.layout import MoreText, Prompt
+from talkport.runtime.text.checks import text_seconds
+from talkport.runtime.text.feed import Text, TextFeed
+from talkport.runtime.text.inbox import GiveUp
+from talkport.runtime.text.segments import Piece, Segmenter
+from talkport.runtime.voices.anchor import VoiceAnchor
+from talkport.runtime.voices.voice import Reference
+from talkport.types import Array
+
+_LONGEST_SECONDS = 50.0  # of a segment's budget: about 400 letters, or 25 s of speech
+
+
+class TextSource:
+    """A `PromptSource`. Bad options, and whole text that is bad, raise when one is made."""
+
+    def __init__(
+        self, prompts: PromptBuilder, text: Text, options: SpeechOptions, voice: Reference | None
+    ) -> None:
+        self._prompts, self._options, voices = prompts, options, prompts.manifest.voices
+        live = not isinstance(text, str)
+        if live and options.layout is None and "streamed" in voices.layouts:
+            options = replace(options, layout="streamed")
+        inputs = prompts.inputs(options, voice)
+        self._anchor, streamed = VoiceAnchor(prompts, inputs), inputs.layout == "streamed"
+        self._eager = live and streamed  # a segment may start before its end has arrived
+        segmenter = None
+        if not options.raw:
+            hasty = live and not streamed
+            segmenter = Segmenter(inputs.language, self._load, streamed=streamed, hasty=hasty)
+        elif not live:  # it must fit as it is
+            prompts.embed_inputs(replace(inputs, text=prompts.check_length(text, "text")))
+        self._feed = TextFeed(text, segmenter, voices.test_voice, options.text_timeout)
+        self._length = len(text) if isinstance(text, str) else math.inf
+        self.text, self.text_open = "", False
+        self.pause = self._pause_after = self.share_done = 0.0
+        self._segments = 0  # closed so far
+
+    @property
+    def exhausted(self) -> bool:
+        return self._feed.exhausted
+
+    @property
+    def timed_out(self) -> bool:
+        return self._feed.timed_out
+
+    def open_segment(self, give_up: GiveUp) -> bool:
+        # The rest of a segment that ended before its text did is spoken as the next one.
+        while piece := self._feed.take(give_up, eager=self._eager):
+            self.text = ""
+            self._append(piece)
+            if self.text_open or self._has_words():
+                return True
+            self._anchor.note(self.text, None)  # it may have a speaker tag
+        return False
+
+    def prompt(self) -> Prompt:
+        return self._prompts.embed_inputs(self._anchor.inputs(self.text))
+
+    def more_text(self, give_up: GiveUp) -> MoreText | None:
+        if (piece := self._feed.take(give_up, eager=True)) is None:
+            return None
+        self._append(piece)
+        embeds = self._prompts.embed(self._prompts.encode(piece.text))
+        return MoreText(embeds, text_seconds(piece.text), last=not self.text_open)
+
+    def close_segment(self, codes: Array | None) -> None:
+        self._anchor.note(self.text, codes)
+        self._segments, self.pause = self._segments + 1, self._pause_after
+        self.share_done = min(self.share_done + (len(self.text) + 1) / self._length, 1)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def _append(self, piece: Piece) -> None:
+        text = self.text + piece.text
+        self.text = text if self._options.raw else text.lstrip()
+        self.text_open, self._pause_after = piece.pause is None, piece.pause or 0.0
+
+    def _has_words(self) -> bool:
+        """A row of stars between scenes is only a pause, unless it is all that there is."""
+        alone = self._segments == 0 and self.exhausted
+        return alone or any(map(str.isalnum, self._prompts.family.speaker_tag.sub("", self.text)))
+
+    def _load(self, text: str) -> float:
+        """How much of the longest segment `text` takes."""
+        manifest = self._prompts.manifest
+        if test_voice := manifest.voices.test_voice:
+            return len(text.split()) / test_voice.max_words
+        seconds = text_seconds(text)
+        frames = min(seconds / manifest.audio.frame_seconds, self._options.max_frames or math.inf)
+        slots = len(self._prompts.encode(text)) + frames
+        return max(seconds / _LONGEST_SECONDS, slots / max(self._anchor.room, 1))

@@ -1,0 +1,1 @@
+"""Cloned voices: making them, storing them, and keeping one voice through a long text."""

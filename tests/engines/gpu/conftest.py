@@ -1,0 +1,82 @@
+"""Tests that take `gpu` run on the simulator, and with `pytest -m gpu` on real hardware."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import pytest
+
+from talkport import TalkportError
+from talkport.engines.bundle import open_bundle
+from talkport.engines.gpu import library
+from talkport.engines.gpu.builder import Builder
+from talkport.engines.gpu.cuda import select_gpu
+from tests.engines.gpu.simulated import Simulator
+
+DEVICES = {
+    "simulated-tensorrt-rtx": ("tensorrt", "tensorrt_rtx"),
+    "simulated-tensorrt": ("tensorrt", "tensorrt"),
+    "simulated-cuda": ("cuda", "tensorrt_rtx"),
+    "real-tensorrt": ("tensorrt", None),
+    "real-cuda": ("cuda", None),
+}
+
+
+@dataclass(frozen=True)
+class GpuUnderTest:
+    target: str
+    simulator: Simulator | None
+    bundles: Any
+
+    def bundle(self, name="qwen3-tts-wide", precision="fp32", **options):
+        return self.build(self.bundles(name, precision, target=self.target, **options))
+
+    def build(self, folder):
+        if self.target == "tensorrt" and self.simulator:
+            self.simulator.build(open_bundle(folder))
+        elif self.target == "tensorrt":
+            _build_for_real(folder)
+        return folder
+
+
+@functools.cache
+def _build_for_real(folder):
+    Builder(device=0).build(open_bundle(folder))
+
+
+def _skip_unless_usable(target):
+    import onnxruntime
+
+    try:
+        select_gpu(0)
+    except TalkportError as error:
+        pytest.skip(str(error))
+    if target == "tensorrt" and not library.is_installed():
+        pytest.skip("TensorRT is not installed.")
+    if target == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("onnxruntime-gpu is not installed.")
+
+
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.gpu] * ("real" in name)) for name in DEVICES]
+)
+def gpu(request, monkeypatch, bundles):
+    target, flavour = DEVICES[request.param]
+    if flavour is None:
+        _skip_unless_usable(target)
+    return GpuUnderTest(target, flavour and Simulator(monkeypatch, flavour), bundles)
+
+
+def simulated(*names):
+    """Runs a test on only some simulated devices, or by default on all of them."""
+    chosen = [f"simulated-{name}" for name in names or ("tensorrt-rtx", "tensorrt", "cuda")]
+    return pytest.mark.parametrize("gpu", chosen, indirect=True)
+
+
+# For slow tests of the graphs themselves, which every simulated device would run alike.
+one_simulated_and_all_real = pytest.mark.parametrize(
+    "gpu",
+    ["simulated-tensorrt-rtx"]
+    + [pytest.param(name, marks=pytest.mark.gpu) for name in DEVICES if "real" in name],
+    indirect=True,
+)

@@ -1,0 +1,130 @@
+"""Real engines from TensorRT-RTX. They are built, never run: that needs a GPU."""
+
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import talkport
+from talkport import TalkportError
+from talkport.engines.bundle import open_bundle
+from talkport.engines.gpu.builder import Builder
+from talkport.engines.gpu.cuda import Gpu
+from talkport.engines.gpu.library import find_tensorrt
+from talkport.engines.gpu.records import read_record
+from tests.engines.gpu.simulated import Simulator
+from tests.reference.recording import RECORDED, load_recording
+from tests.support import GREEDY, contents, error_line, run
+
+pytestmark = pytest.mark.tensorrt
+
+WIDE = "qwen3-tts-wide"
+
+
+def build(folder, graph):
+    bundle = open_bundle(folder)
+    Builder().build_graph(bundle, graph, lambda share: None)
+    assert len(bundle.manifest.graphs[graph].profiles) > 1
+    record = read_record(bundle, graph)
+    assert record.tensorrt == f"TensorRT-RTX {importlib.metadata.version('tensorrt-rtx')}"
+    assert record.weights_bytes > 0
+    return record
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "int8"])
+@pytest.mark.parametrize(
+    ("graph", "form"), [("talker", "frame"), ("predictor", "frame"), ("predictor", "step")]
+)
+def test_the_decoders_build_without_plugins(bundles, copy_of, precision, graph, form):
+    folder = copy_of(bundles(WIDE, precision, target="tensorrt", predictor=form))
+    build(folder, graph)
+    model = onnx.load(folder / f"{graph}.onnx", load_external_data=False)
+    assert {node.domain for node in model.graph.node} == {""}
+    if graph == "talker":
+        _, network, _ = parsed = Builder().parse(open_bundle(folder), graph)
+        updates = [x for x in network if x.type.name == "KV_CACHE_UPDATE"]
+        found = {(layer.get_input(0).name, layer.get_output(0).name) for layer in updates}
+        caches = [f"talker_{kind}_{layer}" for kind in ("keys", "values") for layer in (0, 1)]
+        assert found == {(name, f"next_{name}") for name in caches}, parsed
+
+
+def test_the_real_strides_and_16_codebooks_build(bundles, copy_of):
+    folder = copy_of(bundles("qwen3-tts-small", "bf16", target="tensorrt"))
+    build(folder, "codec")
+    build(folder, "predictor")
+
+
+@pytest.mark.parametrize("max_batch", [1, 6])
+def test_profiles_share_one_copy_of_the_weights(bundles, copy_of, max_batch):
+    folder = copy_of(bundles("qwen3-tts-heavy", "bf16", target="tensorrt", max_batch=max_batch))
+    on_disk = (folder / "talker.onnx.data").stat().st_size
+    assert 0.8 < build(folder, "talker").weights_bytes / on_disk < 1.2
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("unused", "misread the talker graph: .*Unused Input"),
+        ("unknown", "could not read .*Mystery"),
+    ],
+)
+def test_a_graph_that_tensorrt_misreads_gives_no_engine(bundles, copy_of, change, message):
+    folder = copy_of(bundles(WIDE, "bf16", target="tensorrt"))
+    bundle = open_bundle(folder)
+    model = onnx.load(folder / "talker.onnx", load_external_data=False)
+    if change == "unused":
+        model.graph.input.append(onnx.helper.make_tensor_value_info("extra", 1, [1]))
+    else:
+        next(n for n in model.graph.node if n.op_type == "RMSNormalization").op_type = "Mystery"
+    onnx.save(model, folder / "talker.onnx")
+    with pytest.raises(TalkportError, match=message):
+        Builder().build(bundle)
+    assert not list(folder.glob("*.engine*"))
+
+
+def test_the_branch_for_standard_tensorrt_keeps_a_timing_cache(bundles, copy_of, monkeypatch):
+    """TensorRT-RTX stands in. It takes the same calls, though it has no timings to keep."""
+    bundle = open_bundle(copy_of(bundles(WIDE, "bf16", target="tensorrt")))
+    builder, gpu = Builder(), Gpu("Some card", (9, 0))
+    monkeypatch.setattr(builder, "_gpu", gpu)
+    monkeypatch.setattr(find_tensorrt(), "rtx", False)
+    shares = []
+    builder.build_graph(bundle, "talker", shares.append)
+    assert read_record(bundle, "talker").gpu == gpu
+    assert find_tensorrt().cache_file(gpu, "timings").exists()
+    assert shares
+
+
+def test_export_builds_engines_that_the_executor_accepts(checkpoints, tmp_path, monkeypatch):
+    folder = tmp_path / "bundle"
+    options = "--target", "tensorrt", "--precision", "fp32", "--context", 128, "--max-batch", 3
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = run("talkport", "export", checkpoints(WIDE), "-o", folder, *options, env=hidden)
+    assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (0, b"", 2)
+    info = json.loads(run("talkport", "info", folder, "--json").stdout)
+    assert [engine["gpu"] for engine in info["engines"].values()] == [None] * 3
+    # Two layers of keys and values, each 2 heads of 32 floats for 128 slots, and small state.
+    assert 0 < info["gpu_memory"]["stream_bytes"] - 2 * 2 * 2 * 32 * 4 * 128 < 250_000
+
+    Simulator(monkeypatch).adopt(open_bundle(folder))
+    case = load_recording(RECORDED / f"{WIDE}.npz")[0]["plain-whole"]
+    with talkport.load(folder) as tts:
+        np.testing.assert_array_equal(tts.speak(**case.options, sampling=GREEDY).codes, case.codes)
+
+
+def test_build_needs_no_torch_and_a_new_export_drops_old_engines(bundles, checkpoints, copy_of):
+    folder = copy_of(bundles(WIDE, "bf16", target="tensorrt"))
+    assert b"none; run `talkport build`" in run("talkport", "info", folder).stdout
+    script = "import sys; sys.modules['torch'] = None; import talkport.cli.main as m; m.talkport()"
+    subprocess.run([sys.executable, "-c", script, "build", folder], check=True)
+    assert run("talkport", "info", folder).stdout.count(b"TensorRT-RTX") == 3
+    run("talkport", "export", checkpoints(WIDE), "-o", folder)
+    assert not list(folder.glob("*.engine*"))
+    before = contents(folder)
+    assert "exported for cpu" in error_line(run("talkport", "build", folder))
+    assert contents(folder) == before

@@ -1,0 +1,52 @@
+"""Every family on a GPU."""
+
+import numpy as np
+import onnx
+import pytest
+
+import talkport
+from talkport.engines.bundle import open_bundle
+from talkport.engines.gpu.builder import Builder
+from talkport.engines.gpu.records import read_record
+from talkport.exporter.verify import verify
+from tests.engines.gpu.conftest import one_simulated_and_all_real
+from tests.engines.gpu.simulated import Simulator
+from tests.reference.recording import RECORDED, load_recording
+from tests.support import FAMILIES, GREEDY, snr
+from tests.support.rig import Rig
+from tests.support.traffic import check_seeds
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, "qwen3-tts-base"])
+def test_codes_audio_and_ending_equal_upstreams(gpu, family):
+    with talkport.load(gpu.bundle(family)) as tts:
+        for label, case in load_recording(RECORDED / f"{family}.npz")[0].items():
+            speech = tts.speak(**case.options, sampling=GREEDY, raw=True)
+            np.testing.assert_array_equal(speech.codes, case.codes, label)
+            assert speech.finish_reason == ("stop" if case.stopped else "max_frames")
+            assert snr(case.audio, speech.audio) >= 60
+
+
+@one_simulated_and_all_real
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_traffic_gives_each_request_its_solo_codes(gpu, family):
+    check_seeds(Rig(gpu.bundle(family)), range(2))
+
+
+@pytest.mark.tensorrt
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_engines_build_without_plugins(
+    family, precision, bundles, checkpoints, copy_of, monkeypatch
+):
+    bundle = open_bundle(copy_of(bundles(family, precision, target="tensorrt", max_batch=2)))
+    # The codec is the same at every precision.
+    for name, graph in bundle.manifest.graphs.items():
+        if name != "codec" or precision == "bf16":
+            Builder().build_graph(bundle, name, lambda share: None)
+            assert read_record(bundle, name).weights_bytes > 0
+        nodes = onnx.load(bundle.folder / graph.file, load_external_data=False).graph.node
+        assert {node.domain for node in nodes} == {""}
+    Simulator(monkeypatch).build(bundle)
+    reports = verify(bundle.folder, checkpoint=str(checkpoints(family)), text="Hello.", frames=3)
+    assert all(report.passed for report in reports)

@@ -1,0 +1,81 @@
+"""Audio out: each format, other rates, and playback."""
+
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+import soundfile
+
+from talkport import InputError, Speech, TalkportError
+from talkport.cli.playback import Player
+from talkport.runtime.audio.files import audio_file
+from tests.support import snr
+
+
+def tone(rate, hertz=440):
+    time = np.arange(rate) / rate
+    return (0.5 * np.sin(2 * np.pi * hertz * time) * np.sin(np.pi * time) ** 2).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "model_rate", "asked", "rate", "decibels"),
+    [
+        ("a.wav", 24000, 8000, 8000, 70),
+        ("a.FLAC", 24000, None, 24000, 70),
+        ("a.flac", 44100, 48000, 48000, 70),
+        ("a.mp3", 24000, None, 24000, 20),
+        ("a.mp3", 44100, 8000, 8000, 20),
+        ("a.opus", 44100, None, 48000, 20),
+        ("a.ogg", 24000, 8000, 8000, 15),
+        ("a.pcm", 24000, 16000, 16000, 70),
+    ],
+)
+def test_a_tone_written_in_chunks_reads_back(tmp_path, name, model_rate, asked, rate, decibels):
+    with audio_file(tmp_path / name, model_rate, asked) as write:
+        for chunk in np.array_split(tone(model_rate), [0, 7, 2000, 2001]):
+            write(chunk)
+    raw = {"samplerate": rate, "channels": 1, "format": "RAW", "subtype": "PCM_16"}
+    audio, found_rate = soundfile.read(tmp_path / name, **raw if name == "a.pcm" else {})
+    assert (found_rate, snr(tone(rate), audio) > decibels) == (rate, True)
+
+
+def test_what_a_lower_rate_cannot_hold_is_filtered_out(tmp_path):
+    speech = Speech(audio=tone(24000, 6000), sample_rate=24000, codes=None, finish_reason="stop")
+    speech.save(tmp_path / "a.wav", sample_rate=8000)
+    assert np.abs(soundfile.read(tmp_path / "a.wav")[0]).max() < 1e-3
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.opus", 44100), ("a.mp3", 20000), ("a.wav", 8)])
+def test_a_rate_that_the_format_cannot_hold_is_refused(tmp_path, name, rate):
+    with pytest.raises(InputError, match=str(rate)), audio_file(tmp_path / name, 24000, rate):
+        pass
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def sounddevice(monkeypatch):
+    module = SimpleNamespace(PortAudioError=type("PortAudioError", (Exception,), {}))
+    module.query_devices = mock.Mock(return_value={"default_samplerate": 48000.0})
+    module.OutputStream = mock.MagicMock()
+    module.OutputStream.return_value.__exit__.return_value = False
+    monkeypatch.setitem(sys.modules, "sounddevice", module)
+    return module
+
+
+def test_playback_gives_the_device_all_of_the_audio_at_its_own_rate(sounddevice):
+    with Player().playing(24000) as write:
+        for chunk in np.array_split(tone(24000), 5):
+            write(chunk)
+    calls = sounddevice.OutputStream.return_value.__enter__.return_value.write.call_args_list
+    assert snr(tone(48000), np.concatenate([call.args[0] for call in calls])) > 70
+
+
+def test_without_a_device_or_the_library_playback_says_what_to_do(sounddevice, monkeypatch):
+    sounddevice.query_devices.side_effect = sounddevice.PortAudioError("Error querying device -1")
+    with pytest.raises(TalkportError, match=r"default audio device .* Use -o"):
+        Player()
+    monkeypatch.setitem(sys.modules, "sounddevice", None)
+    with pytest.raises(TalkportError, match=r"\[play\] extra"):
+        Player()

@@ -1,0 +1,224 @@
+"""What the scheduler runs, and in which order. There is no model: a batch only moves counters."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from talkport import Sampling
+from talkport.engines.manifest import AudioFormat, Filters, SamplingDefaults
+from talkport.runtime.generation.request import CodecPriming, Request
+from talkport.runtime.generation.scheduler import BatchLimits, Scheduler
+from talkport.runtime.prompts.layout import CLOSING_TOKENS, MoreText, Prompt
+
+MANIFEST = SimpleNamespace(
+    audio=AudioFormat(24000, 1920, code_counts=(2,), code_delays=(0,)),
+    sampling=SamplingDefaults(Filters(1, 0, 1)),
+    graphs={},
+)
+LIMITS = BatchLimits(4, prefill_alone=128, prefill_shared=64, codec_frames=8, pads_freely=False)
+
+
+def make_request(tokens=10, frames=100, live=False):
+    prompt = Prompt(np.zeros((tokens, 0)), None, np.zeros((CLOSING_TOKENS + 1, 0)), 1, 500, 10)
+    return Request(MANIFEST, prompt, Sampling(seed=0), frames, text_open=live)
+
+
+class Simulation:
+    """Does to the requests what the worker would, and keeps each batch as a kind and its rows."""
+
+    def __init__(self, **limits):
+        self.limits = replace(LIMITS, **limits)
+        self.scheduler, self.calls = Scheduler(self.limits), []
+        self.running = self.scheduler.running
+
+    def add(self, *arguments, **options):
+        self.scheduler.add(request := make_request(*arguments, **options))
+        return request
+
+    def tick(self):
+        self.scheduler.drop_finished()
+        if batch := self.scheduler.next_batch():
+            assert len(set(batch.rows)) == len(batch.rows) > 0
+            self.calls.append((batch.kind, sorted(batch.rows)))
+            for row in batch.rows:
+                assert not self.running[row].finished
+                getattr(self, f"_{batch.kind}")(self.running[row], batch)
+        return batch
+
+    def run(self, until):
+        self.calls.clear()
+        while not until():
+            assert self.tick()
+        return self.calls
+
+    def _reset(self, request, batch):
+        assert (request.position, request.frames_sent) == (0, 0)
+        assert batch.rows[0] < self.limits.rows
+        assert self.running.keys() >= set(range(batch.rows[0]))  # it took the lowest free row
+
+    def _prefill(self, request, batch):
+        most = self.limits.prefill_shared if len(self.running) > 1 else self.limits.prefill_alone
+        assert 0 < batch.tokens <= min(request.prefill_left, most)
+        request.position += batch.tokens
+        if request.prefill_left:
+            request.position -= 1  # the pieces overlap by a token
+        else:
+            request.steps.append(np.zeros(1))
+
+    def _step(self, request, batch):
+        assert not (request.prefill_left)
+        assert not (request.starved)
+        assert not (request.chunk_due)
+        request.position += 1
+        request.steps.append(np.zeros(1))
+
+    def _codec(self, request, batch):
+        codes, reason = request.take_frames()
+        assert 0 < len(codes) <= 8
+        request.deliver(codes, np.zeros(1920 * len(codes)), reason)
+
+
+EVENTS = st.lists(
+    st.tuples(st.just("arrive"), st.integers(2, 300), st.integers(1, 30), st.booleans())
+    | st.tuples(st.sampled_from(["cancel", "token", "run"]), st.integers(0, 20))
+    | st.tuples(st.just("prime"), st.integers(1, 30)),
+    min_size=5,
+    max_size=40,
+)
+
+
+@settings(max_examples=150)
+@given(EVENTS, st.integers(1, 5), st.sampled_from([1, 8, 32]), st.booleans())
+def test_in_any_traffic_each_request_gets_all_its_frames(events, rows, codec_frames, pads_freely):
+    simulation = Simulation(rows=rows, codec_frames=codec_frames, pads_freely=pads_freely)
+    wanted, admitted = {}, []
+
+    def tick():
+        batch = simulation.tick()
+        if batch and batch.kind == "reset":
+            admitted.append(simulation.running[batch.rows[0]])
+        elif simulation.scheduler.waiting:
+            assert len(simulation.running) == rows  # nobody waits beside a free row
+        if not batch:
+            assert all(r.starved and not r.frames_pending for r in simulation.running.values())
+        return batch
+
+    for event, number, *more in events:
+        chosen = list(wanted)[number % len(wanted) :][:1] if wanted else []
+        if event == "arrive":
+            wanted[simulation.add(number, *more)] = more[0]
+        elif event == "prime":
+            simulation.scheduler.add(priming := CodecPriming(MANIFEST, np.zeros((number, 1))))
+            wanted[priming] = number
+        elif event == "run":
+            for _ in range(number):
+                tick()
+        elif chosen and event == "cancel":
+            chosen[0].finish("cancelled")
+        elif chosen and chosen[0].text_open:
+            chosen[0].add_text(MoreText(np.zeros((1, 0)), 0))
+    for request in wanted:
+        if request.text_open:
+            request.add_text(MoreText(np.zeros((0, 0)), 0, last=True))
+    while tick():
+        pass
+    assert not (simulation.running)
+    assert not (simulation.scheduler.waiting)
+    assert admitted == [request for request in wanted if request in admitted]  # as they arrived
+    for request, frames in wanted.items():
+        assert request.outcome == "cancelled" or (
+            request.finished and request.frames_sent == frames
+        )
+
+
+@given(st.lists(st.integers(2, 400), min_size=1, max_size=6))
+def test_a_live_stream_waits_for_under_two_pieces_of_prefill_between_steps(lengths):
+    simulation = Simulation()
+    live = simulation.add(frames=400)
+    simulation.run(lambda: live.frames_sent)
+    others, waited = [simulation.add(tokens, 2) for tokens in lengths], 0
+    while not all(request.finished for request in others):
+        batch = simulation.tick()
+        waited = 0 if batch.kind == "step" and 0 in batch.rows else waited + batch.tokens
+        assert waited < 2 * LIMITS.prefill_shared
+
+
+def test_a_long_prompt_is_prefilled_in_pieces_between_a_live_streams_steps():
+    simulation = Simulation()
+    live = simulation.add()
+    simulation.run(lambda: len(live.steps) == 2)
+    long = simulation.add(310)
+    calls = [call for call in simulation.run(lambda: long.frames_sent) if call != ("codec", [0])]
+    # In pieces of 64 that overlap by one. Its first chunk waits for nothing.
+    rounds = [("prefill", [1]), ("step", [0])] * 4
+    assert calls == [("reset", [1]), *rounds, ("prefill", [1]), ("codec", [1])]
+
+
+@pytest.mark.parametrize(("near", "far"), [(2, 0), (0, 2)])
+def test_the_stream_nearest_to_running_dry_is_decoded_first(near, far):
+    simulation = Simulation()
+    requests = [simulation.add() for _ in range(3)]
+    simulation.run(lambda: all(request.frames_sent for request in requests))
+    requests[1].finish("cancelled")
+    for row, dry_at in (near, 1), (far, 2):
+        requests[row].steps += [np.zeros(1)] * (8 - requests[row].frames_pending)
+        requests[row].clock.dry_at = dry_at
+    calls = simulation.run(lambda: len(simulation.calls) == 2)
+    assert calls == [("codec", [near]), ("codec", [far])]
+
+
+@pytest.mark.parametrize(
+    ("codec_frames", "expected"), [(32, [[0, 1, 2]]), (16, [[0, 1], [2]]), (8, [[0], [1], [2]])]
+)
+def test_the_codec_is_batched_as_far_as_it_pays(codec_frames, expected):
+    simulation = Simulation(codec_frames=codec_frames)
+    first = simulation.add()
+    simulation.run(lambda: first.frames_sent == 1 + 2 + 3)
+    simulation.add(), simulation.add()  # out of step with the first
+    decoded = [r for kind, r in simulation.run(lambda: first.frames_sent > 70) if kind == "codec"]
+    assert decoded[0] == [1]
+    assert sorted(decoded[-len(expected) :]) == expected
+
+
+@pytest.mark.parametrize(("pads_freely", "expected"), [(True, [0, 1]), (False, [0])])
+def test_short_chunks_of_unequal_lengths_share_a_call_if_padding_is_free(pads_freely, expected):
+    simulation = Simulation(pads_freely=pads_freely, codec_frames=32)
+    requests = [simulation.add() for _ in range(2)]
+    simulation.run(lambda: all(request.frames_sent for request in requests))
+    for frames, request in enumerate(requests, 2):
+        request.steps += [np.zeros(1)] * frames
+    assert simulation.tick()[:2] == ("codec", expected)
+
+
+def test_a_cancelled_row_goes_to_the_next_in_line_at_the_next_call():
+    simulation = Simulation()
+    requests = [simulation.add() for _ in range(6)]
+    simulation.run(lambda: requests[3].frames_sent)
+    for request in requests[1], requests[4]:
+        request.finish("cancelled")
+    simulation.tick()
+    assert simulation.running[1] is requests[5]
+
+
+def test_speech_that_has_begun_waits_ahead_of_new_requests():
+    simulation = Simulation()
+    requests = [simulation.add() for _ in range(5)]
+    simulation.run(lambda: requests[0].frames_sent)
+    (later_segment := make_request()).clock.deliver(1)
+    simulation.scheduler.add(later_segment)
+    requests[0].finish("cancelled")
+    simulation.tick()
+    assert simulation.running[0] is later_segment
+
+
+def test_priming_a_voice_takes_turns_with_live_streams():
+    simulation = Simulation()
+    live = simulation.add()
+    simulation.run(lambda: live.frames_sent)
+    simulation.scheduler.add(priming := CodecPriming(MANIFEST, np.zeros((24, 1))))
+    calls = [call for call in simulation.run(lambda: priming.finished) if call != ("codec", [0])]
+    assert calls == [("reset", [1]), *[("codec", [1]), ("step", [0])] * 2, ("codec", [1])]

@@ -1,0 +1,269 @@
+"""A real Triton server, streaming to `tritonclient`."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import sys
+import urllib.request
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import talkport
+from talkport import Sampling, TalkportWarning
+from talkport.engines.bundle import open_bundle
+from talkport.engines.kernels import installed_kernels
+from tests.engines.gpu.simulated import Simulator
+from tests.serving.triton.client import Call, connect, load
+from tests.serving.triton.commands import save_voice, write_repository
+from tests.serving.triton.server import PATIENCE, Server, eventually
+from tests.support import ROOT, corrupt_weight, snr
+
+pytestmark = pytest.mark.triton
+
+MODEL = "talkport"
+ROWS, QUEUE = 4, 10  # of each of its two instances
+# Rows of a batch differ from solo runs in the last of float32's 24 bits. One wrong code is far
+# below this.
+SAME_DECIBELS = 80
+SHORT = {"text": "Hello there.", "seed": 1, "top_k": 5, "max_frames": 12}
+# Hours of speech, from a model that never stops by itself.
+ENDLESS = {"text": "This goes on and on. " * 5000, "seed": 1, "top_k": 5}
+
+
+@pytest.fixture(scope="module")
+def server(bundle, tmp_path_factory):
+    """Its repository was moved, and the bundle that it came from is gone."""
+    folder = tmp_path_factory.mktemp("triton")
+    source = shutil.copytree(bundle, folder / "bundle")
+    write_repository(source, folder / "written", "--instances", 2, "--max-queue", QUEUE)
+    shutil.rmtree(source)
+    with Server((folder / "written").rename(folder / "moved"), folder / "log") as running:
+        assert load(running, MODEL) is None
+        yield running
+
+
+@pytest.fixture(scope="module")
+def tts(bundle):
+    with talkport.load(bundle) as loaded:
+        yield loaded
+
+
+def from_library(tts, text, **options):
+    sampling = {f.name: options.pop(f.name) for f in fields(Sampling) if f.name in options}
+    stream = tts.stream(text, sampling=Sampling(**sampling), **options)
+    return np.concatenate([chunk.audio for chunk in stream]), stream.finish_reason
+
+
+def assert_as_library(answer, tts, **request):
+    audio, reason = from_library(tts, **request)
+    assert (answer.error, answer.reasons) == (None, [reason])
+    assert answer.responses[-1].as_numpy("finish_reason") == [reason.encode()]
+    assert set(answer.output("sample_rate")) == {tts.sample_rate}
+    assert snr(audio, answer.audio) > SAME_DECIBELS
+
+
+def ended(server, outcome):
+    return server.total(MODEL, "speeches_total", outcome=outcome)
+
+
+def test_concurrent_requests_with_every_option_equal_the_library(server, tts):
+    changes = [
+        {},
+        {"seed": 2**64 - 1, "speaker": tts.speakers[-1].upper(), "max_frames": 30},
+        {"text": "你好，世界。 Grüße!", "language": tts.languages[-1]},
+        {"instruct": "Whisper."},
+        {"layout": "streamed", "text": "  Hello,   **there**.", "raw": True},
+        {"temperature": 0.3, "top_p": 0.7, "repetition_penalty": 0.01},
+        {"predictor_temperature": 0.2, "predictor_top_k": 3, "predictor_top_p": 0.6},
+    ]
+    requests = [SHORT | change for change in changes]
+    requests.append({"text": "Greedy.", "greedy": True, "max_frames": 20})
+    calls = [Call(server, MODEL, **request) for request in requests]
+    for answer, request in zip([call.answer() for call in calls], requests, strict=True):
+        assert_as_library(answer, tts, **request)
+        assert sum(len(response.as_numpy("audio")) > 0 for response in answer.responses) > 1
+
+
+def test_both_instances_serve(server, tts):
+    def served():
+        return server.metric(MODEL, "speeches_total", outcome="finished")
+
+    def serve_more():
+        for answer in [call.answer() for call in [Call(server, MODEL, **SHORT) for _ in range(4)]]:
+            assert_as_library(answer, tts, **SHORT)
+        return all(count > before[instance] for instance, count in served().items())
+
+    before = served()
+    assert len(before) == 2
+    eventually(serve_more)
+    assert min(server.metric(MODEL, "first_audio_seconds_count").values()) > 0
+
+
+def test_bad_requests_fail_alone(server, tts):
+    bad = {
+        "Unknown speaker 'nobödy'. Choose from": {"speaker": "nobödy"},
+        "The text is empty": {"text": ""},
+        "text is not valid UTF-8": {"text": "Grüße".encode("latin-1")},
+        "temperature is nan": {"temperature": np.nan},
+        "max_frames is 0": {"max_frames": 0},
+        "no use for top_k": {"greedy": True},
+        "no saved voices": {"voice": "me"},
+        "seed came as a parameter": {"parameters": {"seed": 2}},
+    }
+    for message, change in bad.items():
+        calls = [Call(server, MODEL, **request) for request in (SHORT, SHORT | change, SHORT)]
+        first, refused, last = (call.answer() for call in calls)
+        assert message in refused.error
+        assert not refused.responses
+        assert_as_library(first, tts, **SHORT)
+        assert_as_library(last, tts, **SHORT)
+
+
+def test_a_cancellation_frees_its_row_and_no_other(server, tts):
+    before = ended(server, "cancelled")
+    with Call(server, MODEL, **ENDLESS) as endless:
+        assert len(endless.next().as_numpy("audio"))
+        eventually(lambda: server.total(MODEL, "rows_held") == 1)
+        others = [Call(server, MODEL, **SHORT) for _ in range(3)]
+    eventually(lambda: ended(server, "cancelled") == before + 1)
+    for call in others:
+        assert_as_library(call.answer(), tts, **SHORT)
+    eventually(lambda: server.total(MODEL, "rows_held") == 0)
+
+
+def test_a_full_server_refuses_and_recovers_when_waiting_requests_are_cancelled(server, tts):
+    def gone():
+        return ended(server, "cancelled") + ended(server, "busy")
+
+    def received():
+        with connect(server) as client:
+            return client.get_inference_statistics(MODEL).model_stats[0].execution_count
+
+    before, earlier, count = gone(), received(), 2 * (ROWS + QUEUE) + 8
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(Call(server, MODEL, **ENDLESS))
+        eventually(lambda: ended(server, "busy") and server.total(MODEL, "queued_requests"))
+        eventually(lambda: ROWS in server.metric(MODEL, "rows_held").values())
+        # Triton itself drops a request that is cancelled before an instance has it.
+        eventually(lambda: received() >= earlier + count)
+    eventually(lambda: gone() == before + count)
+    eventually(lambda: server.total(MODEL, "queued_requests") == 0)
+    eventually(lambda: server.total(MODEL, "rows_held") == 0)
+    assert_as_library(Call(server, MODEL, **SHORT).answer(), tts, **SHORT)
+
+
+def test_cut_speech_ends_in_its_reason_and_an_error(server, tts):
+    request = {"text": "Hi.", "seed": 1, "top_k": 5}
+    answer = Call(server, MODEL, **request).answer()
+    with pytest.warns(TalkportWarning) as warned:
+        audio, reason = from_library(tts, **request)
+    assert answer.reasons == [reason] == ["budget"]
+    assert answer.error.startswith("The speech was cut")
+    assert answer.output("warnings") == [str(warning.message).encode() for warning in warned]
+    assert snr(audio, answer.audio) > SAME_DECIBELS
+
+
+def test_http_clients_get_events(server, tts):
+    url = f"http://{server.http}/v2/models/{MODEL}/generate_stream"
+    with urllib.request.urlopen(url, json.dumps(SHORT).encode(), PATIENCE) as page:
+        events = [json.loads(line.removeprefix(b"data: ")) for line in page if line.strip()]
+    assert events[-1]["finish_reason"] == "max_frames"
+    audio = np.hstack([event.get("audio", []) for event in events])
+    assert snr(from_library(tts, **SHORT)[0], audio) > SAME_DECIBELS
+
+
+def test_the_example_saves_finished_speech_only(server, tts, tmp_path):
+    def example(*arguments):
+        line = [sys.executable, ROOT / "examples" / "triton_client.py", "--url", server.grpc]
+        return subprocess.run([*line, *arguments], capture_output=True, text=True, timeout=PATIENCE)
+
+    output = tmp_path / "out.wav"
+    refused = example("Hello.", output, "--speaker", "nobody")
+    assert (refused.returncode, output.exists()) == (1, False)
+    assert refused.stderr.startswith("Error: Unknown speaker")
+    result = example("Grüße.", output, "--seed", "3", "--max-frames", "10")
+    audio, reason = from_library(tts, "Grüße.", seed=3, max_frames=10)
+    assert f"ended by {reason}" in result.stdout
+    saved, sample_rate = soundfile.read(output)
+    assert sample_rate == tts.sample_rate
+    np.testing.assert_allclose(saved, audio, atol=2**-14)
+
+
+def test_saved_voices_are_chosen_by_name_and_never_by_path(server, bundles, tmp_path):
+    base = bundles("qwen3-tts-base")
+    voices = {name: tmp_path / f"{name}.voice" for name in ("anna", "Zoë")}
+    for seed, path in enumerate(voices.values()):
+        save_voice(base, path, seed)
+    options = [f"--voice={path}" for path in voices.values()]
+    write_repository(base, server.repository, "--name", "clones", *options)
+    assert load(server, "clones") is None
+    with talkport.load(base) as tts:
+        for name, path in voices.items():
+            answer = Call(server, "clones", **SHORT, voice=name.upper()).answer()
+            assert_as_library(answer, tts, **SHORT, voice=path)
+    for path in str(voices["anna"]), str(tmp_path / "anna"), "../voices/anna", "anna.voice":
+        error = Call(server, "clones", **SHORT, voice=path).answer().error
+        assert error.endswith("Choose from: anna, zoë.")
+
+
+def test_an_int8_bundle_runs_on_the_kernels(server, bundles, monkeypatch):
+    int8 = bundles("qwen3-tts-wide", "int8")
+    write_repository(int8, server.repository, "--name", "int8", "--threads", 1)
+    assert load(server, "int8") is None
+    assert f"int8 has kernels: {installed_kernels().instruction_set}" in server.log
+    served = Call(server, "int8", **SHORT).answer().audio
+    for setting in "", "off":
+        monkeypatch.setenv("TALKPORT_KERNELS", setting)
+        with talkport.load(int8, threads=1) as tts:
+            assert np.array_equal(served, from_library(tts, **SHORT)[0]) == (setting != "off")
+
+
+def test_a_model_that_cannot_speak_fails_its_warm_up(server, bundle, copy_of):
+    corrupt_weight(broken := copy_of(bundle), "codec", "layers.1.side.mlp.down.matrix")
+    write_repository(broken, server.repository, "--name", "broken")
+    assert "codec produced NaN" in load(server, "broken")
+
+
+def test_the_simulated_tensorrt_device_serves_on_the_gpu_that_triton_names(
+    server, bundles, copy_of, monkeypatch
+):
+    folder, simulator = (
+        copy_of(bundles("qwen3-tts-wide", target="tensorrt")),
+        Simulator(monkeypatch),
+    )
+    simulator.cuda.gpus.reverse()  # so that its engines suit GPU 1 of the server, and not GPU 0
+    simulator.build(open_bundle(folder))
+    write_repository(folder, server.repository, "--name", "gpu")
+    model = server.repository / "gpu"
+    assert "KIND_GPU but no GPUs are available" in load(server, "gpu")
+    config = model / "config.pbtxt"
+    config.write_text(config.read_text().replace("KIND_GPU", "KIND_MODEL"))
+    (model / "1" / "model.py").write_text(
+        f"import sys\nsys.path.append({str(ROOT)!r})\n"
+        "from tests.serving.triton.simulated_model import TritonPythonModel\n"
+    )
+    assert load(server, "gpu") is None
+    requests = [SHORT | {"seed": seed} for seed in range(3)]
+    answers = [call.answer() for call in [Call(server, "gpu", **request) for request in requests]]
+    # Unloading, as SIGTERM does too, lets open speech finish.
+    with Call(server, "gpu", **SHORT | {"max_frames": 80}) as call, connect(server) as client:
+        call.next()
+        client.unload_model("gpu")
+        assert call.answer().reasons == ["max_frames"]
+    with talkport.load(folder) as tts:
+        for answer, request in zip(answers, requests, strict=True):
+            assert_as_library(answer, tts, **request)
+    eventually(lambda: "successfully unloaded 'gpu'" in server.log)
+    assert "Simulated: gpus={1} launched=True memory=0" in server.log
+
+
+def test_it_refuses_to_load_under_numpy_2(server, tmp_path):
+    assert int(np.__version__.split(".")[0]) >= 2
+    with Server(server.repository, tmp_path / "log", environment=Path(sys.prefix)) as other:
+        assert f"corrupts tensors under NumPy {np.__version__}" in load(other, MODEL)

@@ -1,0 +1,24 @@
+"""A stored trace is reused for the same stage, and for no other."""
+
+import pytest
+import torch
+
+from talkport.exporter.export import build_stages
+from talkport.exporter.families import read_model
+from talkport.exporter.options import ExportOptions
+from tests.support.traces import trace_key
+
+
+@pytest.mark.parametrize(
+    "values",
+    [(torch.half, torch.bfloat16), ((1, 2), (1, 3)), ("a", "b"), (torch.ones(1), torch.zeros(1))],
+    ids=["type", "tuple", "string", "tensor"],
+)
+def test_any_setting_of_a_layer_is_in_the_key(checkpoints, values):
+    keys = []
+    for value in values[0], *values:
+        _, model = read_model(str(checkpoints("qwen3-tts-wide")), None)
+        talker = build_stages(model, ExportOptions(context=64))["talker"]
+        talker.decoder.layers[0].setting = value
+        keys.append(trace_key(talker))
+    assert keys[0] == keys[1] != keys[2]
