@@ -60,7 +60,7 @@ reference: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED) kernels
 	rm -rf build/reference
 ifdef CHECKPOINT
 	$(QWEN)/python -m tests.reference.record_qwen3_tts build/reference --checkpoint "$(CHECKPOINT)"
-	$(BIN)/pytest tests/test_upstream.py -rP --recorded=build/reference --checkpoint="$(CHECKPOINT)" \
+	$(BIN)/pytest tests/parity/test_upstream.py -rP --recorded=build/reference --checkpoint="$(CHECKPOINT)" \
 		--basetemp=build/reference/bundles
 	rm -rf build/reference/bundles
 else

@@ -56,6 +56,9 @@ class _Outbox(io.RawIOBase):
         self._position += len(data)
         return len(data)
 
+    def writable(self) -> bool:
+        return True
+
     def seekable(self) -> bool:
         return True
 

@@ -80,7 +80,8 @@ def test_no_text_can_spell_a_control_token(family, bundles, spelling):
     prompts = Rig(bundles(family)).prompts
     plain, spelled = (prompts.build(text) for text in ("x", spelling))
     added = sum(
-        len(getattr(spelled, part)) - len(getattr(plain, part)) for part in ("embeds", "words")
+        len(getattr(spelled, part)) - len(getattr(plain, part))
+        for part in ("embeds", "trailing_text")
     )
     assert added > 6  # a control token would be one
 

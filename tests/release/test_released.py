@@ -1,32 +1,40 @@
 """What earlier releases stored still opens and speaks. Never make these archives again.
 
-Each holds a tiny Qwen3-TTS Base bundle with random weights, a voice file made with it, and in
-`upstream.npz` what `qwen-tts` said with the same weights and clip. A new format adds an archive.
+A new format adds an archive:
+
+bundle-N-voice-N   a tiny Qwen3-TTS Base bundle with random weights, a voice file made with it, and
+                   in `upstream.npz` what `qwen-tts` said with the same weights and clip
+job-N              with the first of those, a text that was interrupted after two of its three
+                   segments, what that release made of all of it, and a half-finished batch
+triton-N           a repository of the first bundle, less its copy of that bundle
 """
 
 import json
-import zipfile
 
 import numpy as np
 import pytest
+import soundfile
 
 import talkport
+from talkport.cli import jobs
 from talkport.engines import manifest
 from talkport.runtime.voices import voice
-from tests.support import GREEDY, ROOT, snr
+from tests.release.archives import STORED, unpack, unpack_triton_repository
+from tests.serving.triton.commands import write_repository
+from tests.support import GREEDY, run, snr
 
-ARCHIVES = sorted((ROOT / "tests" / "release" / "stored").glob("bundle-*.zip"))
+ARCHIVES = sorted(STORED.glob("bundle-*.zip"))
 
 
 def test_the_present_formats_have_an_archive():
     name = f"bundle-{manifest.FORMAT_VERSION}-voice-{voice.FORMAT_VERSION}.zip"
     assert name in [archive.name for archive in ARCHIVES]
+    assert (STORED / f"job-{jobs.FORMAT_VERSION}.zip").exists()
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
 def test_a_stored_bundle_and_voice_give_upstreams_speech(archive, tmp_path):
-    with zipfile.ZipFile(archive) as stored:
-        stored.extractall(tmp_path)
+    unpack(tmp_path, archive.stem)
     with np.load(tmp_path / "upstream.npz") as upstream, talkport.load(tmp_path / "bundle") as tts:
         options = json.loads(str(upstream["options"])) | {"sampling": GREEDY, "raw": True}
         fresh = tts.clone((upstream["clip"], 24000), str(upstream["transcript"]), raw=True)
@@ -38,8 +46,7 @@ def test_a_stored_bundle_and_voice_give_upstreams_speech(archive, tmp_path):
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)
 def test_a_stored_voice_fits_a_new_export_of_its_weights(archive, bundles, tmp_path):
-    with zipfile.ZipFile(archive) as stored:
-        stored.extractall(tmp_path)
+    unpack(tmp_path, archive.stem)
     with (
         np.load(tmp_path / "upstream.npz") as upstream,
         talkport.load(bundles("qwen3-tts-base")) as tts,
@@ -48,3 +55,31 @@ def test_a_stored_voice_fits_a_new_export_of_its_weights(archive, bundles, tmp_p
         speech = tts.speak(voice=tmp_path / "me.voice", **options)
         np.testing.assert_array_equal(speech.codes, upstream["codes"])
         assert snr(upstream["audio"], speech.audio) >= 60
+
+
+OPTIONS = "-m", "bundle", "--layout", "whole", "--top-k", 0
+
+
+def test_a_stored_job_goes_on_to_the_audio_that_its_release_made(tmp_path):
+    unpack(tmp_path, "bundle-1-voice-1", "job-1")
+    arguments = "-f", "book.txt", "--voice", "me.voice", *OPTIONS, "-o", "book.wav"
+    assert b"after 2 finished segments" in run("tts-run", *arguments, cwd=tmp_path).stderr
+    whole, resumed = (soundfile.read(tmp_path / name)[0] for name in ("whole.wav", "book.wav"))
+    assert snr(whole, resumed) >= 60
+    assert not list(tmp_path.glob(".talkport-job-*"))
+
+
+def test_a_stored_batch_does_only_its_missing_row(tmp_path):
+    unpack(tmp_path, "bundle-1-voice-1", "job-1")
+    (tmp_path / "missing.voice").write_bytes((tmp_path / "me.voice").read_bytes())
+    finished = (tmp_path / "rows" / "0001.wav").stat()
+    run("tts-run", "--batch", "rows.csv", *OPTIONS, "-o", "rows", cwd=tmp_path)
+    assert (tmp_path / "rows" / "0002.wav").exists()
+    assert (tmp_path / "rows" / "0001.wav").stat().st_mtime_ns == finished.st_mtime_ns
+
+
+def test_a_stored_triton_repository_is_known_as_ours_and_can_be_replaced(tmp_path):
+    """`make test-triton` has it speak."""
+    repository = unpack_triton_repository(tmp_path)
+    write_repository(tmp_path / "bundle", repository, "--instances", 2)
+    assert "count: 2" in (repository / "talkport" / "config.pbtxt").read_text()

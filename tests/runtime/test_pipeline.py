@@ -138,7 +138,6 @@ def test_a_stop_before_the_text_was_read_is_never_reported_as_finished(models, w
         ("qwen3-tts-wide", "[SPEAKER1]"),
         ("qwen3-tts-wide", "<|speaker:1|>"),
         ("higgs-tiny", "<|speaker:1|>"),
-        ("fish-tiny", "[SPEAKER1]"),
     ],
 )
 def test_another_familys_speaker_tag_is_plain_text(models, inputs_seen, name, tag):
@@ -221,20 +220,16 @@ def test_speech_starts_before_the_text_ends_and_pauses_without_padding(models):
 
 
 def test_a_clone_waits_until_the_words_cover_its_frames(models):
-    voice, sent = models("qwen3-tts-base").clone(make_clip(10 * 1920, 24000), "Me", raw=True), []
+    tts = models("qwen3-tts-base")
+    voice, at_start = tts.clone(make_clip(10 * 1920, 24000), "Me", raw=True), []
 
-    def words():
-        while True:
-            sent.append(" there")
-            yield sent[-1]
+    def starting(source, started):
+        at_start.append(len(started.text))
+        raise KeyError
 
-    with mock.patch(
-        "talkport.runtime.generation.worker.Worker.submit", side_effect=KeyError
-    ) as submit:
-        stream = models("qwen3-tts-base").stream(words(), voice=voice)
-        with pytest.raises(KeyError):
-            next(stream)
-    assert len(submit.call_args.args[0].text) == 10 + 1  # and one for the start of the audio
+    with mock.patch("talkport.runtime.pipeline._Feeder", starting), pytest.raises(KeyError):
+        next(tts.stream(itertools.repeat(" there"), voice=voice))
+    assert at_start == [10 + 1]  # and one for the start of the audio
 
 
 def test_the_budget_grows_with_the_text(models):

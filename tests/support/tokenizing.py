@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from talkport.exporter.families.common.tokenizer import read_qwen_tokenizer
-from tests.test_published import PIECES
+from tests.parity.test_published import PIECES
 
 # Unicode 14's, as in Python 3.11. Libraries differ in which later characters they know.
 ASSIGNED = [

@@ -18,6 +18,7 @@ from talkport import Sampling, TalkportWarning
 from talkport.engines.bundle import open_bundle
 from talkport.engines.kernels import installed_kernels
 from tests.engines.gpu.simulated import Simulator
+from tests.release.archives import unpack_triton_repository
 from tests.serving.triton.client import Call, connect, load
 from tests.serving.triton.commands import save_voice, write_repository
 from tests.serving.triton.server import PATIENCE, Server, eventually
@@ -87,6 +88,14 @@ def test_concurrent_requests_with_every_option_equal_the_library(server, tts):
     for answer, request in zip([call.answer() for call in calls], requests, strict=True):
         assert_as_library(answer, tts, **request)
         assert sum(len(response.as_numpy("audio")) > 0 for response in answer.responses) > 1
+
+
+def test_a_repository_from_the_first_release_speaks(server, tmp_path):
+    shutil.copytree(unpack_triton_repository(tmp_path) / MODEL, server.repository / "stored")
+    assert load(server, "stored") is None
+    answer = Call(server, "stored", **SHORT, voice="me").answer()
+    with talkport.load(tmp_path / "bundle") as tts:
+        assert_as_library(answer, tts, **SHORT, voice=tmp_path / "me.voice")
 
 
 def test_both_instances_serve(server, tts):
