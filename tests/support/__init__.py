@@ -90,8 +90,8 @@ def error_line(result):
     return line
 
 
-def corrupt_weight(folder, graph, name, value=np.nan):
-    """Overwrite one of a bundle's float weights, and keep the checksums valid."""
+def corrupt_weight(folder, graph, name, value=np.nan, *, times=None):
+    """Overwrite one of a bundle's float weights, or scale it, and keep the checksums valid."""
     model = onnx.load(folder / f"{graph}.onnx", load_external_data=False)
     weight = next(
         tensor
@@ -102,8 +102,8 @@ def corrupt_weight(folder, graph, name, value=np.nan):
     )
     place = {entry.key: entry.value for entry in weight.external_data}
     path = folder / place["location"]
-    with path.open("rb+") as file:
-        file.seek(int(place["offset"]))
-        file.write(np.full(np.prod(weight.dims), value, np.float32).tobytes())
+    values = np.memmap(path, np.float32, "r+", int(place["offset"]), tuple(weight.dims))
+    values[:] = value if times is None else values * times
+    values.flush()
     record = msgspec.to_builtins(record_file(path))
     edit_json(folder / "manifest.json", lambda fields: fields["files"].update({path.name: record}))

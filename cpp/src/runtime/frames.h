@@ -17,7 +17,7 @@ class FrameLoop {
   Call& step();
 
   bool stopped() const { return stopped_; }
-  bool text_left() const;  // that the talker has yet to read
+  bool text_left() const;                       // that the talker has yet to read
   const Ints& drawn() const { return drawn_; }  // [steps][codebooks]
   int64_t steps() const { return drawn_.size() / codebooks_; }
   int64_t frames() const { return steps() - manifest_.audio.lead_steps(); }  // negative at first

@@ -104,7 +104,8 @@ talkport_finish Synthesizer::speak(const char* text, const talkport_speak_option
     const int64_t wanted = std::min(std::max(sent, audio.lookahead_frames) + size, limit.frames);
     while (loop.frames() < wanted && !loop.stopped()) loop.step();
     if (loop.frames() >= limit.frames) reason = limit.reason;
-    if (loop.stopped()) reason = loop.text_left() ? TALKPORT_FINISH_EARLY_STOP : TALKPORT_FINISH_STOP;
+    if (loop.stopped())
+      reason = loop.text_left() ? TALKPORT_FINISH_EARLY_STOP : TALKPORT_FINISH_STOP;
     const Ints codes = loop.frames_from(sent);
     const Floats samples = codec.decode(codes, reason != TALKPORT_FINISH_NONE);
     const talkport_chunk chunk{samples.data(), samples.size(), codes.data(),

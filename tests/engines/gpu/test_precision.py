@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import pytest
 
+import talkport
 from talkport import TalkportError
 from talkport.exporter import lowering
 from talkport.exporter.export import export
 from talkport.exporter.options import PRECISIONS, ExportOptions
 from talkport.exporter.verify import verify
 from tests.engines.gpu.conftest import one_simulated_and_all_real
+from tests.support import corrupt_weight
 from tests.support.traces import reusing_traces
 
 SPIKED = "qwen3-tts-spiked"
@@ -45,3 +47,13 @@ def test_without_its_fp32_island_fp16_overflows(gpu, checkpoints, tmp_path, monk
         export(str(checkpoints(SPIKED)), tmp_path / "bundle", options)
     with pytest.raises(TalkportError, match="predictor produced NaN or infinity at frame 0"):
         check(gpu.build(tmp_path / "bundle"), checkpoints)
+
+
+@one_simulated_and_all_real
+def test_at_bf16_a_fault_of_15_percent_fails_verify_and_the_self_check(gpu, checkpoints, copy_of):
+    folder = copy_of(gpu.bundle(SPIKED, "bf16"))
+    corrupt_weight(folder, "talker", "decoder.norm.scale", times=1.15)  # and so every logit
+    report = check(gpu.build(folder), checkpoints)["talker"]
+    assert (report.passed, report.logit_error) == (False, pytest.approx(0.15, abs=0.02))
+    with pytest.raises(TalkportError, match="self-check on this GPU: the talker's"):
+        talkport.load(folder)
