@@ -19,6 +19,13 @@ from talkport.runtime.options import REMOTE_OPTIONS, TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 
 Format = Literal["mp3", "opus", "flac", "wav", "pcm"]
+MEDIA_TYPES: dict[Format, str] = {
+    "mp3": "audio/mpeg",
+    "opus": "audio/ogg",
+    "flac": "audio/flac",
+    "wav": "audio/wav",
+    "pcm": "audio/pcm",
+}
 _LONGEST_ECHO = 60  # characters of a bad value
 
 

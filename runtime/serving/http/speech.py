@@ -9,16 +9,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from talkport.runtime.serving.http.errors import ApiError, log
-from talkport.runtime.serving.http.fields import SpeechRequest
+from talkport.runtime.serving.http.fields import MEDIA_TYPES, SpeechRequest
 from talkport.runtime.serving.http.speaking import SpeechService
-
-_MEDIA_TYPES = {
-    "mp3": "audio/mpeg",
-    "opus": "audio/ogg",
-    "flac": "audio/flac",
-    "wav": "audio/wav",
-    "pcm": "audio/pcm",
-}
 
 
 class SpeechResponse(Response):
@@ -62,7 +54,7 @@ class SpeechResponse(Response):
         if not self._started:
             self._started = True
             kind = (
-                "text/event-stream" if self._events else _MEDIA_TYPES[self._fields.response_format]
+                "text/event-stream" if self._events else MEDIA_TYPES[self._fields.response_format]
             )
             headers = [(b"content-type", kind.encode()), (b"x-accel-buffering", b"no")]  # for nginx
             if self._whole:
