@@ -65,5 +65,9 @@ benchmark-cpp: cpp kernels
 build/cpp-dependencies:
 	$(call conda_create,$@,'onnxruntime-cpp=1.24.2=*cpu' pcre2 libutf8proc nlohmann_json openssl=3,CPP_PREFIX)
 
+# Enough of it to compile the CUDA back end.
+build/cuda-toolkit:
+	$(call conda_create,$@,cuda-nvcc-tools cuda-cudart-dev cuda-crt-dev_linux-64,CUDAToolkit_ROOT)
+
 build/cpp-format/bin/clang-format:
 	$(call conda_create,build/cpp-format,clang-format=22,CPP_FORMAT)
