@@ -42,9 +42,9 @@ class Model:
             self.worker = Worker(self.engine, self.manifest, max_queue)
             on_failure.pop_all()
         self.worker.start()
-        # Device memory is not the garbage collector's, and compiled kernels are saved on closing.
-        self._stop_worker = weakref.finalize(self, self.worker.stop)
         self.cloner = Cloner(bundle, self.worker, threads)
+        # Device memory is not the garbage collector's, and compiled kernels are saved on closing.
+        self.close = weakref.finalize(self, _close, self.worker, self.cloner)
         bridge = self.manifest.text.bridge
         self.bridge = Bridge(bundle, bridge) if bridge else None
 
@@ -69,12 +69,13 @@ class Model:
             warn("This model is made for cloning. With no voice or clip, its voice is arbitrary.")
         return None
 
-    def close(self) -> None:
-        self._stop_worker()
-        self.cloner.close()
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _close(worker: Worker, cloner: Cloner) -> None:
+    worker.stop()
+    cloner.close()

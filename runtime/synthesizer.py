@@ -1,9 +1,9 @@
 """The public API: `load`, and the `Synthesizer` that it returns."""
 
 import os
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast
 
 from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.audio.clips import Clip
@@ -15,6 +15,23 @@ from talkport.runtime.prompts.reply_source import ReplySource
 from talkport.runtime.results import Speech, join_chunks
 from talkport.runtime.stream import Stream
 from talkport.runtime.voices.voice import Voice
+
+Text = TypeVar("Text", contravariant=True)
+Result = TypeVar("Result", covariant=True)
+Options = ParamSpec("Options")
+
+
+class _Speaks(Protocol[Text, Options, Result]):
+    """A bound method that takes a text and options."""
+
+    def __call__(self, text: Text, *args: Options.args, **kwargs: Options.kwargs) -> Result: ...
+
+
+def _typed_as(
+    options: Callable[Options, object],
+) -> Callable[[Callable[Concatenate[Any, Text, ...], Result]], _Speaks[Text, Options, Result]]:
+    """Lets editors and type checkers see a dataclass's fields behind `**options`."""
+    return lambda method: cast(Any, method)
 
 
 def load(
@@ -52,6 +69,7 @@ class Synthesizer:
     def languages(self) -> tuple[str, ...]:
         return self._manifest.voices.languages
 
+    @_typed_as(SpeechOptions)
     def speak(self, text: str | Iterable[str], **options: Any) -> Speech:
         """All of the speech, with the options of `stream`. A segment that is cut is tried again."""
         pipeline = Pipeline.for_text(self._model, text, SpeechOptions(**options))
@@ -60,6 +78,7 @@ class Synthesizer:
         whole = join_chunks(chunks, self._manifest.audio)
         return Speech(**vars(whole), finish_reason=pipeline.finish_reason)
 
+    @_typed_as(SpeechOptions)
     def stream(self, text: str | Iterable[str], **options: Any) -> Stream:
         """Speech in chunks, as it is made. Bad input raises here, before any of it.
 
@@ -80,6 +99,7 @@ class Synthesizer:
         """
         return Stream(Pipeline.for_text(self._model, text, SpeechOptions(**options)))
 
+    @_typed_as(SpeechOptions)
     def stream_async(
         self, text: str | Iterable[str] | AsyncIterable[str], **options: Any
     ) -> AsyncStream:

@@ -3,7 +3,7 @@
 It runs once for each voice and on clips of any length, so it stays on the CPU for every target.
 """
 
-import threading
+import functools
 from typing import Any
 
 from talkport.engines.bundle import Bundle
@@ -15,26 +15,23 @@ from talkport.types import Array
 
 
 class Encoder:
+    """Not thread-safe. Dropping it frees its session."""
+
     def __init__(self, bundle: Bundle, graph: GraphSpec, threads: int | None) -> None:
         self._bundle, self._path = bundle, bundle.folder / graph.file
         self._threads = threads or default_threads()
         self._outputs = [spec.name for spec in graph.outputs]
-        self._session: Any = None
-        self._lock = threading.Lock()  # a long clip takes gigabytes, so they take turns
 
     def run(self, audio: Array) -> dict[str, Array]:
-        with self._lock:
-            if self._session is None:
-                onnxruntime = import_onnxruntime("cpu", "Cloning from a clip")
-                with self._bundle.reading():
-                    session = open_session(onnxruntime, self._path, CPU, self._threads, arena=False)
-                self._session = session
-            try:
-                results = self._session.run(self._outputs, {"audio": audio})
-            except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-                raise EngineError(f"The encoder failed: {first_line(error)}.") from error
+        session = self._session
+        try:
+            results = session.run(self._outputs, {"audio": audio})
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+            raise EngineError(f"The encoder failed: {first_line(error)}.") from error
         return dict(zip(self._outputs, results, strict=True))
 
-    def close(self) -> None:
-        with self._lock:
-            self._session = None
+    @functools.cached_property
+    def _session(self) -> Any:
+        onnxruntime = import_onnxruntime("cpu", "Cloning from a clip")
+        with self._bundle.reading():
+            return open_session(onnxruntime, self._path, CPU, self._threads, arena=False)

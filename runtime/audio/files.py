@@ -32,7 +32,7 @@ _PIPE_SETTINGS: dict[str, dict[str, Any]] = {
     ".mp3": {"bitrate_mode": "CONSTANT", "compression_level": 0.5},
     ".flac": {"compression_level": 0.25},
 }
-_PIPE_PAGE_MICROSECONDS = 20_000
+_PIPE_PAGE_MICROSECONDS = 40_000
 SUFFIXES = ".wav", *_ENCODED, ".pcm", ".raw"
 
 
@@ -163,6 +163,7 @@ def _streamed_opus(file: BinaryIO, rate: int) -> Iterator[Write]:
     options = {"page_duration": str(_PIPE_PAGE_MICROSECONDS), "flush_packets": "1"}
     with av.open(file, "w", format="ogg", container_options=options) as container:
         stream = container.add_stream("libopus", rate, layout="mono")
+        stream.bit_rate = rate + 3000  # what libopus chooses for libsndfile's whole files
         written = 0
 
         def write(audio: Array) -> None:

@@ -19,6 +19,7 @@ from talkport.runtime.generation.talker import TalkerRunner, not_finite
 from talkport.runtime.results import Chunk, FinishReason
 
 MAX_QUEUE = 1024
+_FAILURES_WHEN_BROKEN = 3  # engine calls in a row
 # For an engine on which every token and row adds to a call's time.
 _COSTLY_PREFILL = 64  # tokens in a round
 _COSTLY_SAMPLES = 1 << 14  # in a codec call; more would only overflow the processor's caches
@@ -47,6 +48,7 @@ class Worker:
         self._submitting = threading.Lock()
         self._arrivals: queue.SimpleQueue[Request | None] = queue.SimpleQueue()  # None only wakes
         self._why_closed: str | None = None
+        self._failures = 0  # in a row
         self._process = os.getpid()
         self._thread = threading.Thread(target=self._work, name="talkport", daemon=True)
 
@@ -68,6 +70,11 @@ class Worker:
             )
         if self._why_closed:
             raise EngineError(self._why_closed)
+
+    @property
+    def healthy(self) -> bool:
+        """False once its thread has ended, and while the engine fails every call."""
+        return not self._why_closed and self._failures < _FAILURES_WHEN_BROKEN
 
     def load(self) -> Load:
         queued = max(self._unfinished() - self._rows, 0)
@@ -114,8 +121,12 @@ class Worker:
         try:
             self._run(batch)
         except Exception as error:  # the call's state is unknown, so all in it are lost
+            self._failures += 1
             for row in batch.rows:
                 self.scheduler.running[row].finish(error)
+        else:
+            if batch.kind != "reset":  # which runs no graph
+                self._failures = 0
         return True
 
     def _work(self) -> None:

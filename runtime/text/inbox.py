@@ -121,7 +121,7 @@ class Inbox(Generic[T]):
             self._pieces.put(None)
         except Exception as error:
             self._pieces.put(error)
-        except asyncio.CancelledError as error:
-            if not self._closed:  # the source was cancelled under us, so its text is incomplete
-                self._pieces.put(error)
+        except asyncio.CancelledError:
+            if not self._closed:
+                self._pieces.put(InputError("The text's source was cancelled before it ended."))
             raise

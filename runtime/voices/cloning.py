@@ -34,7 +34,8 @@ class Cloner:
         cached = functools.lru_cache(_VOICES_KEPT)
         self._encoded, self._prepared = cached(self._encode), cached(self._prepare)
         self._loaded = cached(lambda path, stamp: load_voice(path, bundle.manifest))
-        self._encoding = threading.Lock()  # so that requests with one clip encode it once
+        # A long clip takes gigabytes, and requests that bring one clip should encode it once.
+        self._encoding = threading.Lock()
 
     def clone(self, clip: Clip, text: str, *, raw: bool) -> Reference:
         cloning = self._manifest.cloning
@@ -48,7 +49,6 @@ class Cloner:
             padding = int(_PADDING_SECONDS * cloning.sample_rate)
             audio = np.pad(audio, (0, padding))[: cloning.max_samples]
         with self._encoding:
-            self._worker.check_open()
             return self._encoded(audio.tobytes(), text)
 
     def load(self, path: Path) -> Voice:
@@ -68,16 +68,16 @@ class Cloner:
         )
 
     def close(self) -> None:
-        """Call it once the worker has stopped, so that no later clip loads the encoder again."""
-        with self._encoding:
-            if self._encoder:
-                self._encoder.close()
+        """For once the worker has stopped. It takes no lock, as a signal handler may call it."""
+        self._encoder = None
         for cache in self._encoded, self._prepared, self._loaded:
             cache.cache_clear()
 
     def _encode(self, samples: bytes, text: str) -> Reference:
-        assert self._encoder
-        encoded = self._encoder.run(np.frombuffer(samples, np.float32))
+        encoder = self._encoder
+        self._worker.check_open()
+        assert encoder
+        encoded = encoder.run(np.frombuffer(samples, np.float32))
         return self._primed(Reference(text, encoded["codes"], encoded.get("speaker")))
 
     def _prepare(self, reference: Reference) -> Reference:

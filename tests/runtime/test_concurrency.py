@@ -14,6 +14,7 @@ import pytest
 
 import talkport
 from talkport import BusyError, InputError
+from talkport.engines.ort.cpu import CpuCall
 from talkport.runtime.generation.scheduler import Scheduler
 from talkport.runtime.generation.talker import TalkerRunner
 from talkport.warnings import refusing_ignored_options
@@ -319,3 +320,27 @@ def test_a_worker_that_dies_fails_its_requests_and_says_why(tts):
         for work in lambda: tts.speak(TEXT), lambda: next(held):
             with pytest.raises(talkport.EngineError, match="worker failed: 'a bug'"):
                 work()
+
+
+def test_a_worker_is_unhealthy_while_its_engine_fails_every_call(tts):
+    worker, health = tts._model.worker, []
+    with mock.patch.object(CpuCall, "run", side_effect=talkport.EngineError("lost")):
+        for _ in range(3):
+            with pytest.raises(talkport.EngineError, match="lost"):
+                tts.speak(TEXT)
+            health.append(worker.healthy)
+    tts.speak(TEXT, max_frames=2)
+    assert [*health, worker.healthy] == [True, True, False, True]
+
+
+def test_a_source_that_someone_else_cancels_is_an_error(tts):
+    async def source():
+        yield "Hello the"
+        (future := asyncio.Future()).cancel()
+        await future
+
+    async def main():
+        with pytest.raises(InputError, match="source was cancelled"):
+            [chunk async for chunk in tts.stream_async(source())]
+
+    asyncio.run(main())

@@ -338,6 +338,16 @@ def test_every_refusal_is_counted_once(server, sent):
     assert (counts() - before).tolist() == [1, 1]
 
 
+def test_a_message_too_large_for_the_websocket_is_counted_as_refused(server):
+    before = server.metric("talkport_speeches_total", outcome="refused")
+    with server.connect() as live:
+        live.send(" " * 100_000)
+        with pytest.raises(ConnectionClosed, match="1009"):
+            live.recv(PATIENCE)
+    server.wait_until_idle()
+    assert server.metric("talkport_speeches_total", outcome="refused") == before + 1
+
+
 def test_with_no_queue_a_full_server_refuses_and_counts_it(bundle, tmp_path):
     with serving(bundle, tmp_path, "--max-queue=0", "--max-requests=5") as server:
         with ExitStack() as stack:

@@ -98,3 +98,13 @@ def test_pieces_leave_at_once_and_join_to_the_audio(suffix, decibels, rate):
     heard, own_rate = soundfile.read(io.BytesIO(data))
     audio = soxr.resample(audio, rate, own_rate) if own_rate != rate else audio
     assert snr(audio, aligned(heard, audio, 4 * 1152 if suffix == ".mp3" else 0)) > decibels
+
+
+@pytest.mark.parametrize("rate", [8000, 24000, 48000])
+def test_streamed_opus_is_no_larger_than_a_whole_file_and_its_page_headers(speech, rate):
+    sizes = []
+    for whole in True, False:
+        encoder = AudioEncoder(".opus", 24000, rate, whole=whole)
+        sizes.append(len(encoder.encode(speech.audio) + encoder.finish()))
+    pages = len(speech.audio) / 24000 / 0.04
+    assert sizes[1] < 1.2 * sizes[0] + 29 * pages

@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from talkport.errors import EngineError, TalkportError
+from talkport.errors import TalkportError
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import SpeechRequest, VoiceForm, parse, parse_json
 from talkport.runtime.serving.http.limits import Limits, limited
@@ -70,12 +70,8 @@ def make_app(service: SpeechService, limits: Limits) -> FastAPI:
     @app.api_route("/health", methods=["GET", "HEAD"])
     @app.api_route("/ready", methods=["GET", "HEAD"])  # which the gate refuses while draining
     async def alive() -> dict[str, str]:
-        try:
-            service.model.worker.check_open()
-        except EngineError as error:
-            raise ApiError(
-                503, "model_failed", "The model has failed. Restart the server."
-            ) from error
+        if not service.model.worker.healthy:
+            raise ApiError(503, "model_failed", "The model has failed. Restart the server.")
         return {"status": "ok"}
 
     @app.get("/metrics")

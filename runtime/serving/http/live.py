@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 from starlette.requests import ClientDisconnect
+from starlette.websockets import WebSocketState
 
 from talkport.runtime.options import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
@@ -34,6 +35,8 @@ class LiveSession:
                     self._text(), fields, self._audio, self._listen, whole=False
                 )
             except ApiError as error:
+                if self._socket.client_state is WebSocketState.DISCONNECTED:
+                    return
                 await self._socket.send_json(error.event())
                 code = _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
                 await self._socket.close(code)
@@ -73,5 +76,7 @@ class LiveSession:
     async def _receive(self) -> str | bytes:
         message = await self._socket.receive()
         if message["type"] == "websocket.disconnect":
+            if message["code"] == status.WS_1009_MESSAGE_TOO_BIG:  # uvicorn has closed it
+                raise ApiError(413, "request_too_large", "A message was too large.")
             raise ClientDisconnect
         return message.get("text") or message.get("bytes") or ""

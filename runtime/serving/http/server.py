@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 from types import FrameType
 
-import python_multipart  # noqa: F401  # this and the next are otherwise missed only when needed
+import av  # noqa: F401  # the unused ones would otherwise be missed only when needed
+import python_multipart  # noqa: F401
 import uvicorn
 import websockets  # noqa: F401
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import weakref
 from dataclasses import replace
 from unittest import mock
 
@@ -250,3 +251,25 @@ def test_a_voice_file_is_read_once_until_it_changes(bundles, tmp_path):
             for _ in range(3):
                 assert codes(tts, voice=tmp_path / "me.voice") == codes(tts, voice=voice)
     assert reads.call_count == 2
+
+
+def test_closing_the_model_from_inside_a_clone_as_a_signal_handler_would_does_not_hang(bundles):
+    tts, encode = talkport.load(bundles(BASE)), Encoder.run
+
+    def interrupted(*arguments):
+        tts.close()
+        return encode(*arguments)
+
+    with (
+        mock.patch.object(Encoder, "run", interrupted),
+        pytest.raises(talkport.EngineError, match="closed"),
+    ):
+        tts.clone(CLIP, "Me.")
+
+
+def test_a_dropped_model_frees_its_encoder_at_once(bundles):
+    tts = talkport.load(bundles(BASE))
+    tts.clone(CLIP)
+    encoder = weakref.ref(tts._model.cloner._encoder)
+    del tts
+    assert encoder() is None
