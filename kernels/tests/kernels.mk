@@ -31,6 +31,6 @@ $(eval $(call driver,arm-optimised,$(ARM_CXX) -O2,$(DRIVER_SOURCES)))
 
 test-kernels: $(INSTALLED) kernels | $(CPP_PREFIX)
 	$(MAKE) --no-print-directory --jobs=$(CPP_JOBS) kernel-drivers
-	$(CXX) $(DRIVER_FLAGS) -fsyntax-only kernels/tests/abi.cpp \
+	$(CXX) $(DRIVER_FLAGS) -Wno-ignored-attributes -fsyntax-only kernels/tests/abi.cpp \
 		-isystem "$$(dirname "$$(find $(CPP_PREFIX)/include -name onnxruntime_c_api.h)")"
 	$(BIN)/pytest -m drivers tests/kernels

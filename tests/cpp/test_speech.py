@@ -124,8 +124,8 @@ def test_a_model_stops_where_it_does_in_python(bundles, compare, name):
 
 
 def test_a_stop_before_the_text_was_read_is_reported(bundles, compare):
-    requests = [{"seed": seed, "top_k": 0, "max_frames": 60, "text": LONG} for seed in range(4)]
-    assert "early_stop" in compare(bundles("omni-tiny"), requests)
+    request = {"text": "Hello there, YouTube world.", "greedy": True, "max_frames": 30}
+    assert compare(bundles("omni-tiny"), [request]) == ["early_stop"]
 
 
 def test_speech_that_runs_on_is_cut(bundle, compare):
