@@ -8,11 +8,13 @@ RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 QWEN_INSTALLED := .venv-qwen/installed
 OTHERS_INSTALLED := .venv-others/installed
+CUDAToolkit_ROOT ?= $(dir $(realpath $(shell command -v nvcc)))..
+CUDA_HEADERS ?= $(firstword $(wildcard $(CUDAToolkit_ROOT)/targets/*/include) $(CUDAToolkit_ROOT)/include)
 # Also for upstream's packages and Piper, which load ONNX Runtime without talkport.
 export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: demo kernels demo-voice environments test lint format reference test-tensorrt test-install test-published test-trained \
-	test-simulated benchmark benchmark-families clean
+	test-simulated test-stubs cuda-stubs gpu-report gpu-count gpu-kit benchmark benchmark-families clean
 
 # Without a compiler it still speaks, more slowly.
 demo: $(RUNNABLE)
@@ -43,6 +45,17 @@ test: lint kernels
 # The GPU back ends, on a simulated device.
 test-simulated: $(INSTALLED) kernels
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal tests/engines/gpu
+
+# The real onnxruntime-gpu, over CUDA libraries that only log.
+test-stubs: cuda-stubs
+	$(BIN)/pytest -m stubs tests/engines/gpu
+
+cuda-stubs: $(INSTALLED) build/onnxruntime-gpu
+	$(BIN)/python -m tests.engines.gpu.stubs.build "$(CUDA_HEADERS)"
+
+# Apart from .venv, as it has the same files as onnxruntime.
+build/onnxruntime-gpu: | $(RUNNABLE)
+	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime-gpu==1.32.0
 
 lint: $(INSTALLED)
 	$(BIN)/ruff format --check .

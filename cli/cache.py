@@ -16,7 +16,6 @@ from talkport.engines.gpu.cuda import select_gpu
 from talkport.engines.kernels import installed_kernels
 from talkport.engines.manifest import (
     EXPORT_REVISION,
-    FORMAT_VERSION,
     MANIFEST_FILE,
     Manifest,
     Precision,
@@ -103,4 +102,4 @@ def _cache_key(model: str) -> str:
                 identity.append(f"{file} {status.st_size} {status.st_mtime_ns}")
     digest = hashlib.sha256(os.fsencode("\n".join(identity))).hexdigest()[:12]
     label = re.sub(r"[^A-Za-z0-9.]+", "-", name).strip(".-")[:64] or "model"
-    return f"{label}-v{FORMAT_VERSION}-{digest}"
+    return f"{label}-v1-{digest}"

@@ -19,9 +19,10 @@ from talkport.engines.bundle import open_bundle
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.manifest import Precision, PredictorForm, Target
 from talkport.errors import InputError, TalkportError
-from talkport.exporter.options import PRECISIONS, ExportOptions
+from talkport.exporter.options import DEFAULT_BATCHES, MAX_BATCH, PRECISIONS, ExportOptions
 from talkport.files import check_writable
 from talkport.runtime.audio.files import SUFFIXES
+from talkport.runtime.checks.self_check import open_checked_engine
 from talkport.runtime.synthesizer import load
 
 _DEFAULTS = ExportOptions()
@@ -48,12 +49,12 @@ def talkport() -> None:
     "--precision",
     type=click.Choice(get_args(Precision)),
     help="For cpu: int8 (default), fp32 or int4. For a GPU: bf16 (default), fp16, fp32, "
-    "or with tensorrt int8.",
+    "or with tensorrt int8 or fp8.",
 )
 @click.option(
     "--max-batch",
-    type=click.IntRange(1, 256),
-    default=_DEFAULTS.max_batch,
+    type=click.IntRange(1, MAX_BATCH),
+    show_default=f"{DEFAULT_BATCHES['cpu']} for cpu, {DEFAULT_BATCHES['cuda']} for a GPU",
     help="Requests in progress at once.",
 )
 @click.option(
@@ -96,7 +97,11 @@ def build(bundle: Path, device: int | None) -> None:
     """Build BUNDLE's TensorRT engines for this machine."""
     opened = open_bundle(bundle, hash_all=True)
     with progress_bars() as progress:
-        Builder(device).build(opened, progress)
+        builder = Builder(device)
+        builder.build(opened, progress)
+        if builder.has_gpu:  # a stage that fails is built again in its plain form
+            progress("Checking the engines")
+            open_checked_engine(opened, None, device).close()
     say(f"Built the engines of {bundle}.")
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from talkport.cli.bench import Report
 from talkport.engines.bundle import Bundle
-from talkport.engines.gpu.executor import row_bytes
+from talkport.engines.gpu.executor import reserved_bytes
 from talkport.engines.gpu.records import read_record
 from talkport.engines.kernels import choose_kernels
 from talkport.engines.manifest import Manifest
@@ -75,16 +75,22 @@ def info_rows(bundle: Bundle) -> Rows:
     if voices.test_voice:
         rows.append(("Test voice", f"knows only: {', '.join(voices.test_voice.words)}"))
     if manifest.target != "cpu":
-        memory = _gpu_memory(bundle)
+        memory, gpu = _gpu_memory(bundle), manifest.gpu_limits
         scratch = memory["scratch_bytes"]
         rows += [
             ("GPU weights", megabytes(memory["weights_bytes"])),
-            ("GPU streams", f"{megabytes(memory['stream_bytes'])} each, reserved at the start"),
+            (
+                "GPU streams",
+                f"{megabytes(reserved_bytes(manifest))} for all, reserved at the start",
+            ),
+            ("KV cache", f"{gpu.pages * gpu.page_slots:,} tokens and frames, shared by all"),
             ("GPU scratch", "not known in advance" if scratch is None else megabytes(scratch)),
         ]
     for graph in manifest.graphs if manifest.target == "tensorrt" else ():
         record = read_record(bundle, graph)
         built = record and f"{megabytes(record.size)}, {record.tensorrt}, for {record.target}"
+        if record and record.plain:
+            built = f"{built}, without {manifest.graphs[graph].shortcut}"
         rows.append((f"{graph.capitalize()} engine", built or "none; run `talkport build`"))
     return rows
 
@@ -119,7 +125,7 @@ def verify_rows(reports: Iterable["StageReport"]) -> Rows:
             cell(report.top1_agreement, "{:.1%}"),
             cell(report.snr_db, "{:.0f} dB"),
             cell(report.largest_activation, "{:.3g}") + cell(report.type_range, " of {:.3g}", ""),
-            "pass" if report.passed else "FAIL",
+            "pass" if report.passed else "FAIL" + " (samples wrongly)" * bool(report.wrong_draws),
         )
         for report in reports
     ]
@@ -134,14 +140,17 @@ def print_table(rows: Rows) -> None:
 def _gpu_memory(bundle: Bundle) -> dict[str, Any]:
     """From the engines where they are built, and otherwise from the graphs' files."""
     manifest = bundle.manifest
-    weights, scratch = 0, []
+    weights, scratch = 0, {}
     for name, graph in manifest.graphs.items():
         record = read_record(bundle, name)
         on_disk = sum(r.size for file, r in manifest.files.items() if file.startswith(graph.file))
         weights += (record and record.weights_bytes) or on_disk
-        scratch.append(record.scratch_bytes if record else None)
+        scratch[name] = record.scratch_bytes if record else None
+    known = {name: size for name, size in scratch.items() if size is not None}
+    # The graphs of a frame share theirs. The codec runs beside them.
+    total = known == scratch and max(known[g] for g in manifest.frame_graphs) + known["codec"]
     return {
         "weights_bytes": weights,
-        "stream_bytes": row_bytes(manifest.graphs.values()),
-        "scratch_bytes": None if None in scratch else max(size or 0 for size in scratch),
+        "stream_bytes": reserved_bytes(manifest) // manifest.limits.max_batch,
+        "scratch_bytes": total or None,
     }

@@ -58,7 +58,9 @@ def open_bundle(folder: Path, *, hash_all: bool = False) -> Bundle:
     bundle = Bundle(folder.absolute(), manifest)
     needed = list(msgspec.structs.astuple(manifest.text))
     needed += [manifest.self_check, manifest.cloning.encoder.file if manifest.cloning else None]
-    needed += [graph.file for graph in manifest.graphs.values()]
+    needed += [
+        name for graph in manifest.graphs.values() for name in (graph.file, graph.plain.file)
+    ]
     if unlisted := [name for name in needed if name and name not in manifest.files]:
         raise bundle.damaged(f"its manifest does not list {unlisted[0]}")
     unread = manifest.text.tokenizer if manifest.text.packed_tokenizer else None

@@ -1,11 +1,10 @@
 """The small interface between the frame loop and a back end.
 
-An engine owns every buffer. STATE and CACHE buffers have one row for each request and last
-between calls. All others hold only the rows of the latest call, starting at index 0.
-Engines are not thread-safe.
+An engine owns every buffer. STATE and CACHE buffers belong to a row, and last between calls. All
+others hold only the rows of the latest call. Engines are not thread-safe.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from talkport.engines.manifest import Role
@@ -13,31 +12,52 @@ from talkport.types import Array
 
 
 class Call(Protocol):
-    """Some graphs, bound to a span of rows and one length."""
+    """One run of some graphs. The codec's may be under way beside another; no others may."""
 
-    rows: range
-    # HOST buffers by name: fill the inputs, run, and copy the outputs before the next call.
-    arrays: Mapping[str, Array]
+    @property
+    def rows(self) -> Sequence[int | None]:
+        """The row at each index of the batch, or None for padding."""
 
-    def run(self) -> None: ...
+    @property
+    def arrays(self) -> Mapping[str, Array]:
+        """HOST buffers by name: fill the inputs, start, wait, and copy the outputs."""
 
-    def read(self, name: str) -> Array:
+    def start(self) -> None: ...
+
+    def done(self) -> bool:
+        """Whether `wait` would return at once."""
+
+    def wait(self) -> None: ...
+
+    def read(self, name: str, /) -> Array:
         """A copy of any buffer, such as the logits. Too slow for every frame on a device."""
 
 
 class Engine(Protocol):
     pads_freely: bool  # whether idle rows and a few more tokens add next to nothing to a call
+    prefix_pages: int  # of KV cache, that saved prefixes may take; on a CPU a page is one slot
 
     @property
     def seconds(self) -> Mapping[str, float]:
         """Time spent in each graph since loading, or in each group that runs as one."""
 
-    def bind(self, graphs: tuple[str, ...], rows: Collection[int], length: int) -> Call:
-        """A call that runs `graphs` in order.
+    def bind(self, graphs: tuple[str, ...], rows: Mapping[int, int], length: int) -> Call:
+        """A call that runs `graphs` in order. `rows` has the KV slots that each holds after it.
 
-        It covers `rows` and may cover others too, which the caller must mark as idle. For the
-        codec it may also be longer than `length`.
+        It may cover other rows too, which the caller must mark as idle. For the codec it may also
+        be longer than `length`.
         """
+
+    def release(self, row: int) -> None:
+        """The row's KV cache is no longer needed."""
+
+    def save_prefix(self, key: bytes, row: int, slots: int) -> None:
+        """Keep a copy of the start of a row's KV cache."""
+
+    def load_prefix(self, key: bytes, row: int) -> None:
+        """Start a released row's KV cache with one that was saved."""
+
+    def drop_prefix(self, key: bytes) -> None: ...
 
     def clear(self, graph: str, row: int, role: Role) -> None:
         """Zero one row of a graph's STATE or CACHE buffers."""

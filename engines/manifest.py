@@ -8,10 +8,11 @@ import enum
 import math
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 FORMAT = "talkport-bundle"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which adds the paged KV cache; a bundle without one is still written as 1
 MANIFEST_FILE = "manifest.json"
 # Of the operators in kernels/. It rises when graphs come to need what an older library lacks.
 KERNELS_REVISION = 1
@@ -24,11 +25,11 @@ Index = Annotated[int, Meta(ge=0)]
 # A name inside the bundle's folder, never a path out of it.
 FileName = Annotated[str, Meta(pattern=r"^\w[\w.-]*$")]
 # "batch" counts rows. "length" counts tokens in the talker, frames in the codec, and samples in the
-# encoder, which alone gives a number of "frames".
-Axis = Count | Literal["batch", "length", "frames"]
+# encoder, which alone gives a number of "frames". "pages" counts those of a GPU's KV cache.
+Axis = Count | Literal["batch", "length", "frames", "pages"]
 Layout = Literal["whole", "streamed"]
 DType = Literal["float32", "float16", "bfloat16", "int32"]
-Precision = Literal["int8", "int4", "fp32", "fp16", "bf16"]
+Precision = Literal["int8", "int4", "fp32", "fp16", "bf16", "fp8"]
 PredictorForm = Literal["frame", "step"]
 Target = Literal["cpu", "cuda", "tensorrt"]
 
@@ -66,12 +67,12 @@ class TensorSpec(Struct, frozen=True, omit_defaults=True):
         """Tensors with the same buffer name share memory, in one graph or across graphs."""
         return self.feeds or self.name
 
-    def sized(self, batch: int, length: int) -> tuple[int, ...]:
-        sizes = {"batch": batch, "length": length}
+    def sized(self, batch: int, length: int, pages: int = 1) -> tuple[int, ...]:
+        sizes = {"batch": batch, "length": length, "pages": pages}
         return tuple(sizes[axis] if isinstance(axis, str) else axis for axis in self.shape)
 
-    def bytes(self, batch: int, length: int) -> int:
-        return math.prod(self.sized(batch, length)) * (2 if self.dtype.endswith("16") else 4)
+    def bytes(self, batch: int, length: int, pages: int = 1) -> int:
+        return math.prod(self.sized(batch, length, pages)) * (2 if self.dtype.endswith("16") else 4)
 
 
 class Profile(Struct, frozen=True):
@@ -79,11 +80,15 @@ class Profile(Struct, frozen=True):
 
     batch: tuple[Count, Count, Count]
     length: tuple[Count, Count, Count] = (1, 1, 1)
+    pages: tuple[Count, Count, Count] | UnsetType = UNSET  # left out, as engines' digests cover it
 
-    def admits(self, batch: int, length: int) -> bool:
-        return (
-            self.batch[0] <= batch <= self.batch[2] and self.length[0] <= length <= self.length[2]
-        )
+    @property
+    def axes(self) -> list[tuple[int, int, int]]:
+        return [self.batch, self.length, self.pages or (1, 1, 1)]
+
+    def admits(self, batch: int, length: int, pages: int = 1) -> bool:
+        sizes = zip((batch, length, pages), self.axes, strict=True)
+        return all(least <= size <= most for size, (least, _, most) in sizes)
 
 
 class GraphSpec(Struct, frozen=True):
@@ -92,6 +97,18 @@ class GraphSpec(Struct, frozen=True):
     outputs: tuple[TensorSpec, ...]
     repeats: Count = 1  # launches in one call
     profiles: tuple[Profile, ...] = ()  # for the target "tensorrt"
+    tf32: bool = False  # whether a GPU may round the operands of its float32 products to 10 bits
+    unfused_file: FileName | None = None  # the same graph, with its attention written out
+
+    @property
+    def plain(self) -> "GraphSpec":
+        """The slower form to fall back to. It is equal to this one if there is none."""
+        return replace(self, file=self.unfused_file or self.file, unfused_file=None, tf32=False)
+
+    @property
+    def shortcut(self) -> str:
+        """What the plain form does without."""
+        return "TF32" if self.tf32 else "fused attention"
 
     @property
     def tensors(self) -> tuple[TensorSpec, ...]:
@@ -101,6 +118,10 @@ class GraphSpec(Struct, frozen=True):
     def state(self) -> tuple[TensorSpec, ...]:
         return tuple(spec for spec in self.inputs if spec.role is Role.STATE)
 
+    @property
+    def cache(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.inputs if spec.role is Role.CACHE)
+
 
 class Limits(Struct, frozen=True):
     max_batch: Count
@@ -108,6 +129,16 @@ class Limits(Struct, frozen=True):
     max_prefill: Count  # tokens in one talker call
     max_chunk: Count  # frames in one codec call
     max_top_k: Count
+
+
+class GpuLimits(Struct, frozen=True):
+    page_slots: Count  # in a page of the KV cache
+    pages: Count  # that all requests in progress share
+    prefill_rows: Count  # in one call
+    codec_rows: Count
+
+    def pages_for(self, slots: int) -> int:
+        return -(-slots // self.page_slots)
 
 
 class AudioFormat(Struct, frozen=True):
@@ -218,7 +249,14 @@ class Manifest(Struct, frozen=True, kw_only=True):
     self_check: FileName | None = None  # for GPU targets: forced frames and their results
     kernels: Index = 0  # the KERNELS_REVISION that its graphs use, or 0 for none
     export_revision: Index = 0
+    gpu: GpuLimits | None = None  # for a paged KV cache
     structure_sha256: str = ""  # set when the manifest is written
+
+    @property
+    def gpu_limits(self) -> GpuLimits:
+        """A cache that is not paged is as if each row had one page, as long as the context."""
+        rows = self.limits.max_batch
+        return self.gpu or GpuLimits(self.limits.context, rows, prefill_rows=1, codec_rows=rows)
 
     @property
     def frame_graphs(self) -> tuple[str, ...]:

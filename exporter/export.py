@@ -17,8 +17,10 @@ from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.profiles import plan_profiles
 from talkport.engines.manifest import (
     EXPORT_REVISION,
+    FORMAT_VERSION,
     KERNELS_REVISION,
     Cloning,
+    GpuLimits,
     GraphSpec,
     Limits,
     Manifest,
@@ -40,9 +42,9 @@ from talkport.exporter.stages.encoder import Encoder
 from talkport.exporter.stages.predictor import build_predictor
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.stages.talker import Talker
+from talkport.exporter.unfused import write_unfused
 from talkport.exporter.weights import Weight, narrowed
 from talkport.runtime.checks import self_check
-from talkport.runtime.generation.draws import uniforms
 from talkport.runtime.prompts.builder import PromptBuilder
 from talkport.types import Progress, no_progress
 
@@ -106,10 +108,22 @@ class _Job:
     progress: Progress
 
     @property
+    def _gathers_experts(self) -> bool:
+        mlp = self.model.talker.decoder.layers[0].side.mlp
+        return self.options.target != "cpu" and isinstance(mlp, ExpertWeights)
+
+    @property
     def _limits(self) -> Limits:
-        limits, mlp = self.options.limits, self.model.talker.decoder.layers[0].side.mlp
-        if self.options.target != "cpu" and isinstance(mlp, ExpertWeights):
+        limits = self.options.limits
+        if self._gathers_experts:
             return msgspec.structs.replace(limits, max_prefill=_GATHERED_EXPERTS_PREFILL)
+        return limits
+
+    @property
+    def _gpu_limits(self) -> GpuLimits | None:
+        limits = self.options.gpu_limits
+        if limits and self._gathers_experts:
+            return msgspec.structs.replace(limits, prefill_rows=1)
         return limits
 
     def write(self, folder: Path) -> Bundle:
@@ -118,6 +132,7 @@ class _Job:
         graphs = {name: self._write_graph(name, stage, folder) for name, stage in stages.items()}
         cloning, text = self._write_encoder(folder), self._write_text_files(folder)
         manifest = Manifest(
+            format_version=FORMAT_VERSION if self._gpu_limits else 1,
             talkport_version=importlib.metadata.version("talkport"),
             family=model.family,
             fingerprint=model.fingerprint(),
@@ -135,6 +150,7 @@ class _Job:
             cloning=cloning,
             kernels=KERNELS_REVISION if options.target == "cpu" else 0,
             export_revision=EXPORT_REVISION,
+            gpu=self._gpu_limits,
             files={path.name: record_file(path) for path in sorted(folder.iterdir())},
         )
         if options.target != "cpu":
@@ -146,22 +162,24 @@ class _Job:
         self.progress("Computing the self-check")
         manifest, path = bundle.manifest, bundle.folder / _SELF_CHECK_FILE
         prompt = PromptBuilder(bundle).build("Hi.")
-        audio = manifest.audio
-        shares = uniforms(0, self_check.FRAMES + audio.lead_steps, audio.codebooks)
-        steps = (shares * audio.code_counts).astype(np.int32)
-        self_check.save_self_check(
-            path, prompt, Reference(self.model, manifest.limits.context).run(prompt, steps)
-        )
+        reference = Reference(self.model, manifest.limits.context)
+        self_check.save_self_check(path, manifest, prompt, reference.run, reference.drawable)
         files = manifest.files | {path.name: record_file(path)}
         return msgspec.structs.replace(manifest, self_check=path.name, files=files)
 
     def _write_graph(self, name: str, stage: Stage, folder: Path) -> GraphSpec:
         advance = self.progress(f"Exporting the {name}")
-        tuned = self.options.target == "tensorrt" and not isinstance(stage, Encoder)
-        profiles = plan_profiles(name, self._limits) if tuned else ()
-        spec = GraphSpec(f"{name}.onnx", stage.inputs, stage.outputs, stage.repeats, profiles)
+        spec = GraphSpec(f"{name}.onnx", stage.inputs, stage.outputs, stage.repeats)
         tracing.save(tracing.trace(stage), folder / spec.file, advance)
-        return spec
+        if (gpu := self._gpu_limits) is None or isinstance(stage, Encoder):
+            return spec
+        tuned = self.options.target == "tensorrt"
+        return msgspec.structs.replace(
+            spec,
+            profiles=plan_profiles(name, self._limits, gpu) if tuned else (),
+            tf32=name == "codec" and self.options.precision != "fp32",
+            unfused_file=write_unfused(folder / spec.file),
+        )
 
     def _write_encoder(self, folder: Path) -> Cloning | None:
         if (parts := self.model.encoder) is None:

@@ -5,6 +5,7 @@ sampling stay in it on every target.
 """
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 
@@ -27,10 +28,10 @@ class Panels:
 
 @dataclass(frozen=True)
 class Floats:
-    """A product in `dtype`. With `int8`, the weights are stored so, with a scale an output."""
+    """A product in `dtype`. The weights may be `stored` in 8 bits, with a scale for each output."""
 
     dtype: torch.dtype
-    int8: bool = False
+    stored: Literal["int8", "fp8"] | None = None
 
 
 Matrix = Panels | Floats
@@ -48,6 +49,8 @@ class Lowering:
     attention: torch.dtype = torch.float32  # also the KV cache's type
     kernels: bool = False  # our own operators, in place of standard ones
     dynamic: bool = False  # loops, and shapes that depend on the data, which a CUDA graph rules out
+    pooled: bool = False  # a paged KV cache, and a codec's state in one tensor, for a GPU to move
+    fuses_sums: bool = False  # the back end makes one kernel of a product and its sum
 
 
 EXACT = Lowering()
@@ -64,18 +67,22 @@ _CPU: dict[Precision, Lowering] = {
 }
 
 _BF16, _FP16 = Floats(torch.bfloat16), Floats(torch.float16)
-_INT8 = Floats(torch.bfloat16, int8=True)
+_INT8, _FP8 = Floats(torch.bfloat16, "int8"), Floats(torch.bfloat16, "fp8")
 _GPU: dict[Precision, Lowering] = {
     "fp32": EXACT,
     "bf16": Lowering(_BF16, _BF16, _BF16, torch.bfloat16, torch.bfloat16),
     # The real 0.6B feeds its down projection 185,587 on the first frame. fp16 ends at 65,504.
     "fp16": Lowering(_FP16, FLOAT32, _FP16, torch.float16, torch.float16),
     "int8": Lowering(_INT8, _INT8, _BF16, torch.bfloat16, torch.bfloat16),
+    # Beside that spike, fp8 would have no range left for the down projection's other inputs.
+    "fp8": Lowering(_FP8, _BF16, _BF16, torch.bfloat16, torch.bfloat16),
 }
 
 
 def talker_lowering(target: Target, precision: Precision) -> Lowering:
-    return (_CPU if target == "cpu" else _GPU)[precision]
+    if target == "cpu":
+        return _CPU[precision]
+    return replace(_GPU[precision], pooled=True, fuses_sums=target == "tensorrt")
 
 
 def predictor_lowering(target: Target, precision: Precision) -> Lowering:

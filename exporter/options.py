@@ -3,17 +3,25 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from talkport.engines.manifest import Limits, Precision, PredictorForm, Target
+from talkport.engines.manifest import GpuLimits, Limits, Precision, PredictorForm, Target
 from talkport.errors import InputError
 
 # The first of each is the default.
 PRECISIONS: dict[Target, tuple[Precision, ...]] = {
     "cpu": ("int8", "fp32", "int4"),
     "cuda": ("bf16", "fp16", "fp32"),  # its provider cannot dequantise int8 to bf16
-    "tensorrt": ("bf16", "fp16", "fp32", "int8"),
+    "tensorrt": ("bf16", "fp16", "fp32", "int8", "fp8"),
 }
+DEFAULT_BATCHES: dict[Target, int] = {"cpu": 4, "cuda": 32, "tensorrt": 32}
+MAX_BATCH = 256
 MAX_CHUNK = 32
 MAX_TOP_K = 3840  # the most that TensorRT's TopK sorts
+PAGE_SLOTS = 32  # a request wastes half a page, and each page adds a little to attention's work
+_PREFILL_ROWS, _CODEC_ROWS = 8, 64  # in a call on a GPU, which reserves scratch for the largest
+
+
+def pages_for(slots: int) -> int:
+    return -(-slots // PAGE_SLOTS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +29,7 @@ class ExportOptions:
     target: Target = "cpu"
     precision: Precision = "int8"
     predictor: PredictorForm = "frame"
-    max_batch: int = 4
+    max_batch: int | None = None  # by default, what suits the target
     context: int = 2048
     codec: Path | None = None
     build: bool = True  # for the target "tensorrt"
@@ -33,12 +41,6 @@ class ExportOptions:
                 f"The target {self.target} has no precision {self.precision}. "
                 f"Choose from: {', '.join(PRECISIONS[self.target])}."
             )
-        # This puts every row of a cache at a multiple of 256 bytes, as TensorRT needs.
-        if self.target != "cpu" and self.context % 8:
-            raise InputError(
-                f"For a GPU the context must be a multiple of 8, such as "
-                f"{self.context + -self.context % 8}, and not {self.context}."
-            )
         if self.device is not None and not self.builds_engines:
             raise InputError("--device names the GPU to build engines for, but none are built.")
 
@@ -49,10 +51,19 @@ class ExportOptions:
     @property
     def limits(self) -> Limits:
         return Limits(
-            max_batch=self.max_batch,
+            max_batch=self.max_batch or DEFAULT_BATCHES[self.target],
             context=self.context,
             max_prefill=min(128, self.context),
             # A GPU reserves scratch for the longest chunk in every row.
             max_chunk=MAX_CHUNK if self.target == "cpu" else 8,
             max_top_k=MAX_TOP_K,
         )
+
+    @property
+    def gpu_limits(self) -> GpuLimits | None:
+        if self.target == "cpu":
+            return None
+        rows, per_row = self.limits.max_batch, pages_for(self.context)
+        # Few requests are long: each row adds a fifth of a context, and any four can fill theirs.
+        pages = max(min(rows, 4) * per_row, -(-rows * per_row // 5), rows)
+        return GpuLimits(PAGE_SLOTS, pages, min(rows, _PREFILL_ROWS), min(rows, _CODEC_ROWS))

@@ -11,6 +11,7 @@ from talkport.exporter.weights import Weight, derive
 
 # Levels that the largest 4-bit weight of a block may land on. Past 8 it is clipped.
 _INT4_PEAKS = (7.0, 7.5, 8.0, 8.5, 9.0)
+FP8_PEAK = 256  # the largest power of two in E4M3, so that scaling by it rounds nothing
 
 
 def by_block(weight: Weight, bits: int, size: int) -> tuple[Weight, Weight]:
@@ -27,6 +28,15 @@ def by_output(weight: Weight, dtype: torch.dtype) -> tuple[Weight, Weight]:
         weight,
         lambda w: find_scales(w, 8).clamp(min=1e-30).to(dtype),
         lambda w, scales: round_blocks(w, scales.float(), 8).to(torch.int8),
+    )
+
+
+def fp8_by_output(weight: Weight, dtype: torch.dtype) -> tuple[Weight, Weight]:
+    """`by_output`, with E4M3 levels."""
+    return _with_scales(
+        weight,
+        lambda w: (w.abs().amax(-1) / FP8_PEAK).clamp(min=1e-30).to(dtype),
+        lambda w, scales: (w / scales.float()[:, None]).to(torch.float8_e4m3fn),
     )
 
 

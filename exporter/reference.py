@@ -32,6 +32,8 @@ class Reference:
         self._talker = Talker(model.talker, EXACT, context)
         self._predictor = model.predictor and FramePredictor(model.predictor, EXACT)
         self._codec = Codec(model.codec, context)
+        rules = model.talker.rules
+        self.drawable = rules.drawable(model.talker.head.shape[0] // rules.draws).numpy()
         self.peaks: dict[str, dict[str, float]] = {}
 
     @torch.no_grad()

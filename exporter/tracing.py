@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
@@ -28,7 +29,7 @@ from talkport.exporter.weights import Constant, Weight
 
 OPSET = 24
 _IR_VERSION = 10  # newer ones shut out older ONNX Runtime releases for nothing
-_EXAMPLE_BATCH = 2  # 1 would be traced as a constant
+_EXAMPLE_BATCH, _EXAMPLE_PAGES = 2, 5  # 1 would be traced as a constant
 
 # The few operators in our stages that torch's exporter knows only by way of a decomposition.
 _aten = torch.ops.aten
@@ -73,13 +74,12 @@ def trace(stage: Stage) -> ir.Model:
         {i: torch.export.Dim.DYNAMIC for i, axis in enumerate(spec.shape) if isinstance(axis, str)}
         for spec in stage.inputs
     ]
+    sizes = _EXAMPLE_BATCH, stage.example_length, _EXAMPLE_PAGES
     with _quiet(), _uncollected(), FakeTensorMode(allow_non_fake_inputs=True):
         for constant in constants.values():
             constant.stand_in = torch.empty(constant.weight.shape, dtype=constant.weight.dtype)
         examples = [
-            torch.empty(
-                spec.sized(_EXAMPLE_BATCH, stage.example_length), dtype=getattr(torch, spec.dtype)
-            )
+            torch.empty(spec.sized(*sizes), dtype=getattr(torch, spec.dtype))
             for spec in stage.inputs
         ]
         # As `torch.onnx.export` would trace it: a size that varies may also be 1.
@@ -141,6 +141,7 @@ def _lazy(name: str, weight: Weight) -> ir.LazyTensor:
 def _tidy(model: ir.Model, stage: Stage) -> None:
     """Name the axes as the manifest does, and drop repeats and the tracer's notes and paths."""
     model.ir_version = _IR_VERSION
+    _fold_ranges(model.graph)
     passes.IdentityEliminationPass()(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.CommonSubexpressionEliminationPass()(model)
@@ -157,6 +158,33 @@ def _tidy(model: ir.Model, stage: Stage) -> None:
         value.shape = ir.Shape(spec.shape)
     control_flow.nest(graph)
     add_functions(model)
+
+
+def _fold_ranges(graph: ir.Graph) -> None:
+    """ONNX Runtime would cast a Range's bounds on a GPU and copy them back, which bars capture."""
+    for node in graph:
+        if node.op_type == "Range":
+            bounds = list(map(_constant, node.inputs))
+            if all(bound is not None for bound in bounds):
+                values = ir.tensor(np.arange(*bounds, dtype=bounds[0].dtype))
+                folded = ir.node("Constant", [], {"value": values})
+                ir.convenience.replace_nodes_and_values(
+                    graph, node, [node], [folded], node.outputs, folded.outputs
+                )
+
+
+def _constant(value: ir.Value | None) -> Any:
+    """A constant's array, through any casts of it, or None."""
+    node = value.producer() if value else None
+    if node and node.op_type in ("Cast", "CastLike"):
+        source, *like = map(_constant, node.inputs)
+        if source is None or any(array is None for array in like):
+            return None
+        return source.astype(
+            like[0].dtype if like else ir.DataType(node.attributes["to"].value).numpy()
+        )
+    tensor = ir.convenience.get_const_tensor(value) if value else None
+    return None if tensor is None else tensor.numpy()
 
 
 @contextlib.contextmanager

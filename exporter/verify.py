@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from talkport.engines.bundle import Bundle, open_bundle
+from talkport.engines.manifest import GraphSpec, Role
 from talkport.engines.targets import open_engine
 from talkport.errors import InputError
 from talkport.exporter.export import build_stages
@@ -18,12 +19,15 @@ from talkport.exporter.options import ExportOptions
 from talkport.exporter.reference import Reference, text_rows
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.stages.stage import Stage
-from talkport.runtime.checks.replay import MAX_LOGIT_ERRORS, Comparison, compare, replay
+from talkport.runtime.checks.replay import MAX_LOGIT_ERRORS, Comparison, Replay, compare, forced
 from talkport.runtime.checks.sample_text import sample_text
+from talkport.runtime.checks.self_check import random_steps
 from talkport.runtime.generation.request import Request
 from talkport.runtime.options import Sampling
 from talkport.runtime.prompts.builder import PromptBuilder
 from talkport.types import Progress, no_progress
+
+_OPENING_FRAMES = 2  # after which no family's rules hold a code back
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,7 @@ class StageReport(Comparison):
     # Of the values around matrix products, the one that comes nearest to overflowing its type.
     largest_activation: float | None = None
     type_range: float | None = None
+    wrong_draws: int | None = None  # codes that its own logits could not have given
 
 
 def verify(
@@ -50,22 +55,40 @@ def verify(
     stages = build_stages(model, _options(bundle))
     # Any form of the codec is float32, and the plain one names its layers as the reference does.
     stages["codec"] = Codec(model.codec, manifest.limits.context)
-    if [stage.inputs for stage in stages.values()] != [g.inputs for g in manifest.graphs.values()]:
+    if list(map(_dimensions, stages.values())) != list(map(_dimensions, manifest.graphs.values())):
         raise InputError(f"That is not the checkpoint of {folder}: their shapes differ.")
     text = text or sample_text(manifest)
-    prompt = PromptBuilder(bundle).build(text)
+    prompts = PromptBuilder(bundle)
+    reference = Reference(model, manifest.limits.context)
     progress("Running the bundle")
     with contextlib.closing(open_engine(bundle, device=device)) as engine:
-        found = replay(engine, manifest, Request(manifest, prompt, Sampling(seed=0), frames))
+        request = Request(manifest, prompts.build(text), Sampling(seed=0), frames)
+        found = Replay(engine, manifest, [request]).results()
+        steps = random_steps(manifest.audio, manifest.audio.lead_steps + _OPENING_FRAMES)
+        opening = Replay(engine, manifest, [forced(manifest, prompts.build("Hi."), steps)])
+        opening.results()
+        wrong_draws = opening.wrong_draws(reference.drawable)
 
     progress("Running the checkpoint")
     exact_prompt = PromptBuilder(bundle, functools.partial(text_rows, model.text_table)).build(text)
-    reference = Reference(model, manifest.limits.context)
     expected = reference.run(exact_prompt, found.steps)
-    return [
+    reports = [
         _report(result, stages[result.stage], reference.peaks.get(result.stage, {}))
         for result in compare(expected, found, MAX_LOGIT_ERRORS[manifest.precision])
     ]
+    return [
+        replace(report, wrong_draws=wrong, passed=report.passed and not wrong)
+        for report in reports
+        for wrong in [wrong_draws.get(report.stage)]
+    ]
+
+
+def _dimensions(graph: Stage | GraphSpec) -> list[object]:
+    """What a graph's inputs say of its model, however its cache and state are laid out."""
+    caches = [spec.shape[1::2] for spec in graph.inputs if spec.role is Role.CACHE]
+    state = sum(spec.bytes(1, 1) for spec in graph.inputs if spec.role is Role.STATE)
+    others = [s for s in graph.inputs if not (s.role.per_row or s.name.startswith(("page", "pad")))]
+    return [caches, state, others]
 
 
 def _options(bundle: Bundle) -> ExportOptions:

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from talkport.engines.bundle import open_bundle
-from talkport.engines.targets import open_engine
 from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip
-from talkport.runtime.checks.self_check import run_self_check
+from talkport.runtime.checks.self_check import open_checked_engine
 from talkport.runtime.generation.worker import MAX_QUEUE, Worker
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.prompts.bridge import Bridge
@@ -34,11 +33,10 @@ class Model:
             with bundle.reading(), ThreadPoolExecutor(1) as pool:
                 prompts = pool.submit(PromptBuilder, bundle)  # an unpacked tokenizer takes a second
                 try:
-                    self.engine = open_engine(bundle, threads, device)
+                    self.engine = open_checked_engine(bundle, threads, device)
                     on_failure.callback(self.engine.close)
                 finally:  # its error goes first: an unknown family explains a graph that fails
                     self.prompts = prompts.result()
-                run_self_check(bundle, self.engine)
             self.worker = Worker(self.engine, self.manifest, max_queue)
             on_failure.pop_all()
         self.worker.start()

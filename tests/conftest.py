@@ -66,7 +66,8 @@ def bundles(tmp_path_factory, checkpoints):
         return folder
 
     def find(name, precision="fp32", **options):
-        return make(name, ExportOptions(precision=precision, context=512, build=False, **options))
+        options = {"context": 512, "max_batch": 4, "build": False} | options
+        return make(name, ExportOptions(precision=precision, **options))
 
     return find
 

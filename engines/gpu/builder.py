@@ -11,6 +11,7 @@ from talkport.engines.gpu.records import EngineRecord, save_engine, source_sha25
 from talkport.engines.manifest import GraphSpec, Precision
 from talkport.errors import EngineError, InputError
 from talkport.types import Progress, no_progress
+from talkport.warnings import warn
 
 # TensorRT logs these and then hands over an engine that computes something else.
 _FATAL_WARNINGS = re.compile("Unused Input|values are not self-consistent")
@@ -29,6 +30,10 @@ class Builder:
             if device is not None or not self._tensorrt.rtx:  # only RTX builds without a GPU
                 raise
 
+    @property
+    def has_gpu(self) -> bool:
+        return self._gpu is not None
+
     def check_precision(self, precision: Precision) -> None:
         if self._gpu:
             self._gpu.check_precision(precision)
@@ -43,9 +48,9 @@ class Builder:
         for graph in bundle.manifest.graphs:
             self.build_graph(bundle, graph, progress(f"Building the {graph} engine"))
 
-    def parse(self, bundle: Bundle, graph: str) -> tuple[Any, Any, Any]:
+    def parse(self, bundle: Bundle, spec: GraphSpec) -> tuple[Any, Any, Any]:
         """TensorRT's builder, network and parser."""
-        path = bundle.folder / bundle.manifest.graphs[graph].file
+        path = bundle.folder / spec.file
         # Precision is whatever the graph says. From TensorRT 11 on, that is the only mode.
         parsed: tuple[Any, Any, Any] = self._attempt(
             f"read {path.name}",
@@ -53,18 +58,37 @@ class Builder:
         )
         return parsed
 
-    def build_graph(self, bundle: Bundle, graph: str, advance: Callable[[float], None]) -> None:
-        tensorrt = self._tensorrt
+    def build_graph(
+        self,
+        bundle: Bundle,
+        graph: str,
+        advance: Callable[[float], None] = lambda share: None,
+        *,
+        plain: bool = False,
+    ) -> None:
+        try:
+            self._build_graph(bundle, graph, advance, plain=plain)
+        except EngineError as error:
+            if plain or not bundle.manifest.graphs[graph].unfused_file:
+                raise
+            warn(f"{error} Building it without fused attention, which is slower.")
+            self._build_graph(bundle, graph, advance, plain=True)
+
+    def _build_graph(
+        self, bundle: Bundle, graph: str, advance: Callable[[float], None], *, plain: bool
+    ) -> None:
+        tensorrt, spec = self._tensorrt, bundle.manifest.graphs[graph]
+        spec = spec.plain if plain else spec
         tensorrt.messages.clear()
         tensorrt.errors.clear()
-        parsed = self.parse(bundle, graph)
+        parsed = self.parse(bundle, spec)
         # TensorRT-RTX times nothing here. It keeps compiled kernels when it runs instead.
         timings = None if tensorrt.rtx else tensorrt.cache_file(self._gpu, "timings")
         if timings:
             timings.parent.mkdir(parents=True, exist_ok=True)
         monitor = _monitor(tensorrt.module, advance)
         cache = str(timings) if timings else None
-        config = self._configure(bundle.manifest.graphs[graph], parsed, cache, monitor)
+        config = self._configure(spec, parsed, cache, monitor)
         engine = self._attempt(
             f"build the {graph} engine",
             self._polygraphy.EngineBytesFromNetwork(parsed, config, save_timing_cache=cache),
@@ -78,6 +102,7 @@ class Builder:
             size=engine.nbytes,
             weights_bytes=self._logged_bytes("Total Weights Memory"),
             scratch_bytes=self._logged_bytes("Total Activation Memory"),
+            plain=plain,
         )
         save_engine(bundle, graph, memoryview(engine), record)
 
@@ -87,7 +112,7 @@ class Builder:
         profiles = [self._polygraphy.Profile() for _ in graph.profiles]
         for profile, sizes in zip(profiles, graph.profiles, strict=True):
             for spec in graph.inputs:
-                profile.add(spec.name, *map(spec.sized, sizes.batch, sizes.length))
+                profile.add(spec.name, *map(spec.sized, *sizes.axes))
         options = {"profiles": profiles, "progress_monitor": monitor, "max_aux_streams": 0}
         if self._tensorrt.rtx:
             from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
@@ -97,7 +122,7 @@ class Builder:
             create = self._polygraphy.CreateConfig(load_timing_cache=timings, **options)
         config = self._attempt("take the profiles", lambda: create(*parsed[:2]))
         flags = self._tensorrt.module.BuilderFlag
-        config.clear_flag(flags.TF32)  # it would round the float32 parts to 10 bits
+        (config.set_flag if graph.tf32 else config.clear_flag)(flags.TF32)
         config.set_flag(flags.STRICT_NANS)  # or the graphs' tests for NaN could be optimised away
         if self._tensorrt.rtx:
             config.set_flag(flags.REQUIRE_USER_ALLOCATION)  # so that launches can be captured

@@ -1,4 +1,4 @@
-"""One GPU, through the CUDA runtime: a stream, memory and graphs, with every call checked."""
+"""One GPU, through the CUDA runtime: streams, memory and graphs, with every call checked."""
 
 import contextlib
 import ctypes
@@ -12,9 +12,13 @@ import numpy as np
 from talkport.engines.manifest import Precision
 from talkport.errors import EngineError, first_line
 from talkport.types import Array
+from talkport.warnings import warn
 
 _NO_DRIVER = 35  # cudaErrorInsufficientDriver, which is also what no driver at all gives
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _NOT_READY = 2, 600
+_MAX_PITCH = 2**31 - 1
+
+Enqueue = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,11 @@ class Gpu:
         return self.capability >= (8, 0)
 
     def check_precision(self, precision: Precision) -> None:
+        if precision == "fp8" and self.capability < (8, 9):
+            raise EngineError(
+                f"{self.name} has no fp8, which needs compute capability 8.9. "
+                f"Export with --precision {'bf16' if self.has_bf16 else 'fp16'}."
+            )
         if precision in ("bf16", "int8") and not self.has_bf16:
             raise EngineError(
                 f"{self.name} has no bf16, which the precision {precision} computes in. "
@@ -64,23 +73,50 @@ def select_gpu(index: int) -> Gpu:
 
 
 class Device:
-    """All work is queued on one stream, in order. `close` frees all that was made here."""
+    """A GPU, with a stream for frames and one for the codec. `close` frees all that was made."""
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.gpu = select_gpu(index)
-        self._runtime = runtime = import_runtime()
-        self._owned = contextlib.ExitStack()
-        self._stream = self._call("cudaStreamCreateWithFlags", runtime.cudaStreamNonBlocking)
-        self._owned.callback(self._call, "cudaStreamDestroy", self._stream)
+        runtime, self._owned = import_runtime(), contextlib.ExitStack()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._owned.close)
+            # A frame is a chain of small kernels, which should not queue behind the codec's.
+            self._frames = Stream(runtime, self._owned, priority=-1)
+            self._codec = Stream(runtime, self._owned, priority=0)
+            on_failure.pop_all()
+        self._runtime = runtime
 
-    @property
-    def stream(self) -> int:
-        return int(self._stream)
+    def stream_of(self, graph: str) -> "Stream":
+        return self._codec if graph == "codec" else self._frames
 
     def make_current(self) -> None:
         """The current device belongs to a thread, and any thread may call an engine."""
-        self._call("cudaSetDevice", self.index)
+        _checked(self._runtime, "cudaSetDevice", self.index)
+
+    def on_close(self, release: Callable[[], object]) -> None:
+        """Runs after all that is made later has been freed, and before all that came earlier."""
+        self._owned.callback(release)
+
+    def close(self) -> None:
+        with self._owned:
+            self.make_current()
+            self._owned.callback(self._codec.synchronize)  # even if the other has failed
+            self._frames.synchronize()
+
+
+class Stream:
+    """Its work runs in order. The memory that it hands out is for its own work alone."""
+
+    def __init__(self, runtime: Any, owned: contextlib.ExitStack, priority: int) -> None:
+        self._runtime, self._owned, self._warned = runtime, owned, False
+        flags = runtime.cudaStreamNonBlocking
+        self._stream = self._call("cudaStreamCreateWithPriority", flags, priority)
+        owned.callback(self._call, "cudaStreamDestroy", self._stream)
+
+    @property
+    def handle(self) -> int:
+        return int(self._stream)
 
     def allocate(self, size: int) -> int:
         """The address, a multiple of 256, of `size` zeroed bytes on the device."""
@@ -107,11 +143,42 @@ class Device:
     def copy(self, destination: int, source: int, size: int) -> None:
         self._copy(destination, source, size, "cudaMemcpyDeviceToDevice")
 
+    def copy_strided(
+        self, destination: int, source: int, size: int, pitch: int, count: int
+    ) -> None:
+        """`count` pieces of `size` bytes that lie `pitch` apart."""
+        if pitch > _MAX_PITCH:
+            for offset in range(0, count * pitch, pitch):
+                self.copy(destination + offset, source + offset, size)
+        else:
+            kind = self._runtime.cudaMemcpyKind.cudaMemcpyDeviceToDevice
+            pieces = destination, pitch, source, pitch, size, count
+            self._call("cudaMemcpy2DAsync", *pieces, kind, self._stream)
+
+    def is_idle(self) -> bool:
+        """Also after a failure, which `synchronize` then reports."""
+        return bool(self._runtime.cudaStreamQuery(self._stream)[0] != _NOT_READY)
+
     def synchronize(self) -> None:
         self._call("cudaStreamSynchronize", self._stream)
 
-    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        """Record what `enqueue` queues, without running it. The result queues it all at once."""
+    def capture(self, enqueue: Enqueue) -> Enqueue:
+        """A CUDA graph of what `enqueue` queues or, if none can be recorded, `enqueue` itself."""
+        try:
+            executable = self._call("cudaGraphInstantiate", self._record(enqueue), 0)
+        except EngineError as error:
+            self._runtime.cudaGetLastError()  # or the next launch would report it as its own
+            self.warn_uncaptured(str(error))
+            return enqueue
+        self._owned.callback(self._call, "cudaGraphExecDestroy", executable)
+        return lambda: self._call("cudaGraphLaunch", executable, self._stream)
+
+    def warn_uncaptured(self, cause: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warn(f"A CUDA graph cannot be recorded, so launches will cost more. {cause}")
+
+    def _record(self, enqueue: Enqueue) -> Any:
         mode = self._runtime.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
         self._call("cudaStreamBeginCapture", self._stream, mode)
         try:
@@ -120,18 +187,7 @@ class Device:
             with contextlib.suppress(EngineError):  # it would only say that the capture is spoiled
                 self._end_capture()
             raise
-        executable = self._call("cudaGraphInstantiate", self._end_capture(), 0)
-        self._owned.callback(self._call, "cudaGraphExecDestroy", executable)
-        return lambda: self._call("cudaGraphLaunch", executable, self._stream)
-
-    def on_close(self, release: Callable[[], object]) -> None:
-        """Runs after all that is made later has been freed, and before all that came earlier."""
-        self._owned.callback(release)
-
-    def close(self) -> None:
-        with self._owned:
-            self.make_current()
-            self.synchronize()
+        return self._end_capture()
 
     def _end_capture(self) -> Any:
         graph = self._call("cudaStreamEndCapture", self._stream)

@@ -1,13 +1,12 @@
-"""Launches a bundle's standard graphs with ONNX Runtime's CUDA provider, on our own stream."""
+"""Launches a bundle's standard graphs with ONNX Runtime's CUDA provider, on our own streams."""
 
 import itertools
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from talkport.engines.bundle import Bundle
-from talkport.engines.gpu.cuda import Device
-from talkport.engines.gpu.executor import Binding, Enqueue
+from talkport.engines.gpu.backend import Binding
+from talkport.engines.gpu.cuda import Device, Enqueue
 from talkport.engines.ort.session import bind_tensors, import_onnxruntime, open_session
 from talkport.errors import EngineError, first_line
 from talkport.warnings import warn
@@ -28,7 +27,7 @@ class OnnxCudaBackend:
         self._onnxruntime.preload_dlls()  # CUDA and cuDNN, where they came from pip
         self._graph_ids = itertools.count(1)
         self._sessions: dict[str, Any] = {}
-        self._bindings: list[Any] = []
+        self._bindings: dict[Binding, Any] = {}
         device.on_close(self._sessions.clear)
         device.on_close(self._bindings.clear)
         # The provider captures again for each thread that calls it, and keeps all those captures.
@@ -38,33 +37,31 @@ class OnnxCudaBackend:
             self._sessions[graph] = self._open(graph)
 
     def prepare(self, binding: Binding) -> Enqueue:
-        graph, index = binding.graph, len(self._bindings)
-        self._bindings.append(
-            bind_tensors(
-                self._sessions[graph],
-                self._bundle.manifest.graphs[graph],
-                (binding.batch, binding.length),
-                ("cuda", self._device.index),
-                binding.addresses,
-            )
-        )
-        options = self._onnxruntime.RunOptions()
+        graph, options = binding.graph, self._onnxruntime.RunOptions()
         graph_id = next(self._graph_ids) if binding.frequent else _NO_CAPTURE
         options.add_run_config_entry("gpu_graph_id", str(graph_id))
         options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+        if binding.frequent:
+            self._bindings[binding] = self._bind(binding)
 
         def launch() -> None:
             run = self._sessions[graph].run_with_iobinding
+            bound = self._bindings[binding] if binding.frequent else self._bind(binding)
             try:
-                self._thread.submit(run, self._bindings[index], options).result()
+                self._thread.submit(run, bound, options).result()
             except RuntimeError as error:
                 raise EngineError(f"The {graph} failed: {first_line(error)}.") from error
 
         return launch
 
-    def accelerate(self, bindings: Sequence[Binding], enqueue: Enqueue) -> Enqueue:
-        """ONNX Runtime has already captured each launch, under its graph id."""
+    def accelerate(self, binding: Binding, enqueue: Enqueue) -> Enqueue:
+        """ONNX Runtime has already captured the launch, under its graph id."""
         return enqueue
+
+    def _bind(self, binding: Binding) -> Any:
+        session, graph = self._sessions[binding.graph], self._bundle.manifest.graphs[binding.graph]
+        device = "cuda", self._device.index
+        return bind_tensors(session, graph, binding.shape, device, binding.addresses)
 
     def _open(self, graph: str) -> Any:
         try:
@@ -81,14 +78,15 @@ class OnnxCudaBackend:
             return session
 
     def _open_on_gpu(self, graph: str, *, cuda_graphs: bool) -> Any:
+        spec = self._bundle.manifest.graphs[graph]
         settings = {
             "device_id": str(self._device.index),
-            "user_compute_stream": str(self._device.stream),
+            "user_compute_stream": str(self._device.stream_of(graph).handle),
             "enable_cuda_graph": str(int(cuda_graphs)),
-            "use_tf32": "0",  # it would round the float32 parts to 10 bits
+            "use_tf32": str(int(spec.tf32)),
             "cudnn_conv_algo_search": "HEURISTIC",  # trying all would stall each new chunk size
         }
-        path = self._bundle.folder / self._bundle.manifest.graphs[graph].file
+        path = self._bundle.folder / spec.file
         session = open_session(self._onnxruntime, path, (_PROVIDER, settings), threads=1)
         if _PROVIDER not in session.get_providers():
             raise EngineError(

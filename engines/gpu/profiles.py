@@ -1,8 +1,12 @@
 """The few shapes that calls are rounded up to on a GPU, and the TensorRT profiles for them."""
 
-from talkport.engines.manifest import Limits, Profile
+from msgspec import UNSET
 
-_TYPICAL_PROMPT = 32
+from talkport.engines.manifest import GpuLimits, Limits, Profile
+
+_TYPICAL_PROMPT, _TYPICAL_PAGES = 32, 4  # of a row
+_FEWEST_PAGES = 16  # fewer would save next to nothing beside the weights
+_FEW_ROWS = 4
 
 
 def buckets(most: int) -> list[int]:
@@ -14,21 +18,37 @@ def round_up(size: int, most: int) -> int:
     return min(1 << (size - 1).bit_length(), most)
 
 
-def plan_profiles(graph: str, limits: Limits) -> tuple[Profile, ...]:
+def round_up_pages(pages: int, most: int) -> int:
+    """16, 32, 64, 128, and from there on 192, 256, 384, 512 and so on, ending at `most`."""
+    power = 1 << (max(pages, _FEWEST_PAGES) - 1).bit_length()
+    between = power * 3 // 4
+    return min(between if 128 < pages <= between else power, most)
+
+
+def plan_profiles(graph: str, limits: Limits, gpu: GpuLimits) -> tuple[Profile, ...]:
     if graph == "codec":
-        # The first chunks are short and urgent. The rest are long.
-        batch = (1, 1, limits.max_batch)
-        return Profile(batch, (1, 1, 2)), Profile(batch, (3, limits.max_chunk, limits.max_chunk))
+        # The first chunks are short and urgent. The rest are long, and under load they are many.
+        rows, longest = gpu.codec_rows, limits.max_chunk
+        few = 1, 1, min(rows, _FEW_ROWS)
+        many = [Profile((_FEW_ROWS + 1, rows, rows), (1, longest, longest))] * (rows > _FEW_ROWS)
+        return Profile(few, (1, 1, 2)), Profile(few, (3, longest, longest)), *many
+
+    def profile(batch: tuple[int, int, int], length: tuple[int, int, int]) -> Profile:
+        counts = 1, batch[1] * _TYPICAL_PAGES, batch[2] * gpu.pages_for(limits.context)
+        least, typical, most = (round_up_pages(count, gpu.pages) for count in counts)
+        pages = least, min(typical, most), most
+        return Profile(batch, length, pages if graph == "talker" else UNSET)
+
     # Beside other profiles, one that is pinned to a single token gets its own copy of the weights.
     # So the smallest also admits a batch of 2, though it is never given one.
-    decode = [Profile((n, n, max(n, 2))) for n in buckets(limits.max_batch)]
+    decode = [profile((n, n, max(n, 2)), (1, 1, 1)) for n in buckets(limits.max_batch)]
     if graph != "talker":
         return tuple(decode)
     longest = limits.max_prefill
-    return *decode, Profile((1, 1, 1), (2, min(_TYPICAL_PROMPT, longest), longest))
+    return *decode, profile((1, 1, gpu.prefill_rows), (2, min(_TYPICAL_PROMPT, longest), longest))
 
 
-def choose_profile(profiles: tuple[Profile, ...], batch: int, length: int) -> int:
+def choose_profile(profiles: tuple[Profile, ...], batch: int, length: int, pages: int = 1) -> int:
     """Of those that admit the shape, the one tuned for the nearest batch."""
-    admitted = (i for i, profile in enumerate(profiles) if profile.admits(batch, length))
+    admitted = (i for i, profile in enumerate(profiles) if profile.admits(batch, length, pages))
     return min(admitted, key=lambda i: abs(profiles[i].batch[1] - batch))

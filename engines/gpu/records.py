@@ -21,6 +21,7 @@ class EngineRecord(msgspec.Struct, frozen=True):
     size: int
     weights_bytes: int | None
     scratch_bytes: int | None
+    plain: bool = False  # built from the graph's plain form
 
     @property
     def target(self) -> str:

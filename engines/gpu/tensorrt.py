@@ -1,24 +1,22 @@
 """Launches a bundle's TensorRT engines.
 
 A CUDA graph freezes its context, so each frequent call has contexts of its own. Prefill shares one
-for each engine. They all queue on one stream, and so can share one scratch buffer.
+for each engine. Those that queue on one stream share one scratch buffer.
 """
 
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from talkport.engines.bundle import Bundle
 from talkport.engines.gpu import records
-from talkport.engines.gpu.cuda import Device
-from talkport.engines.gpu.executor import Binding, Enqueue
+from talkport.engines.gpu.backend import Binding
+from talkport.engines.gpu.cuda import Device, Enqueue
 from talkport.engines.gpu.library import find_tensorrt
 from talkport.engines.gpu.profiles import choose_profile
 from talkport.engines.manifest import Role
 from talkport.errors import BundleError
 from talkport.files import atomic_file
-from talkport.warnings import warn
 
 
 class TensorRTBackend:
@@ -36,12 +34,15 @@ class TensorRTBackend:
         device.on_close(self._release)
         for graph in self._graphs:
             self._engines[graph] = self._load(graph)
-        self._scratch_size = max(1, *(e.device_memory_size_v2 for e in self._engines.values()))
-        self._scratch = device.allocate(self._scratch_size)
+        self._scratch: dict[str, tuple[int, int]] = {}  # an address and a size, by graph
+        for graphs in bundle.manifest.frame_graphs, ("codec",):
+            size = max(1, *(self._engines[graph].device_memory_size_v2 for graph in graphs))
+            address = device.stream_of(graphs[0]).allocate(size)
+            self._scratch |= dict.fromkeys(graphs, (address, size))
 
     def prepare(self, binding: Binding) -> Enqueue:
-        graph = binding.graph
-        profile = choose_profile(self._graphs[graph].profiles, binding.batch, binding.length)
+        graph, stream = binding.graph, self._device.stream_of(binding.graph).handle
+        profile = choose_profile(self._graphs[graph].profiles, *binding.shape)
         key = binding if binding.frequent else (graph, profile)
         if key not in self._contexts:
             self._contexts[key] = self._make_context(graph, profile, binding.frequent)
@@ -52,18 +53,16 @@ class TensorRTBackend:
             context = self._contexts[key]
             if not binding.frequent:
                 self._point(context, binding)
-            self._check(context.execute_async_v3(self._device.stream), f"run the {graph}")
+            self._check(context.execute_async_v3(stream), f"run the {graph}")
 
         return launch
 
-    def accelerate(self, bindings: Sequence[Binding], enqueue: Enqueue) -> Enqueue:
-        contexts = [self._contexts[binding] for binding in bindings]
-        stream = self._device.stream
-        if self._tensorrt.rtx and not all(c.is_stream_capturable(stream) for c in contexts):
-            message = "TensorRT-RTX cannot record a CUDA graph here, so launches will cost more."
-            warn(message)
+    def accelerate(self, binding: Binding, enqueue: Enqueue) -> Enqueue:
+        stream = self._device.stream_of(binding.graph)
+        if self._tensorrt.rtx and not self._contexts[binding].is_stream_capturable(stream.handle):
+            stream.warn_uncaptured("TensorRT-RTX does not allow it here.")
             return enqueue
-        return self._device.capture(enqueue)
+        return stream.capture(enqueue)
 
     def _load(self, graph: str) -> Any:
         path, _ = records.engine_files(self._bundle.folder, graph)
@@ -85,9 +84,10 @@ class TensorRTBackend:
             settings = self._rtx_config(graph, settings, frequent)
         context = engine.create_execution_context(settings)
         self._check(context is not None, f"make a context for the {graph}")
-        selected = context.set_optimization_profile_async(profile, self._device.stream)
+        stream = self._device.stream_of(graph).handle
+        selected = context.set_optimization_profile_async(profile, stream)
         self._check(selected, f"select profile {profile} of the {graph}")
-        context.set_device_memory(self._scratch, self._scratch_size)
+        context.set_device_memory(*self._scratch[graph])
         return context
 
     def _rtx_config(self, graph: str, allocation: Any, frequent: bool) -> Any:
@@ -107,7 +107,7 @@ class TensorRTBackend:
 
     def _point(self, context: Any, binding: Binding) -> None:
         for spec in self._graphs[binding.graph].inputs:
-            shape = spec.sized(binding.batch, binding.length)
+            shape = spec.sized(*binding.shape)
             self._check(context.set_input_shape(spec.name, shape), f"size {spec.name} as {shape}")
         for name, address in binding.addresses.items():
             self._check(context.set_tensor_address(name, address), f"bind {name}")

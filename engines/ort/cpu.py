@@ -7,7 +7,7 @@ graphs write such an output only after their last read of the input.
 import math
 import mmap
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -43,7 +43,8 @@ class CpuEngine:
         self.seconds = dict.fromkeys(self._graphs, 0.0)
         self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}  # the latest last
         limits = bundle.manifest.limits
-        self._max_batch = limits.max_batch
+        self._max_batch, self.prefix_pages = limits.max_batch, limits.context
+        self._prefixes: dict[bytes, list[Array]] = {}
         longest = max(limits.max_prefill, limits.max_chunk)
         specs = {spec.buffer: spec for graph in self._graphs.values() for spec in graph.tensors}
         self._buffers = {
@@ -51,13 +52,26 @@ class CpuEngine:
             for name, spec in specs.items()
         }
 
-    def bind(self, graphs: tuple[str, ...], rows: Collection[int], length: int) -> "CpuCall":
+    def bind(self, graphs: tuple[str, ...], rows: Mapping[int, int], length: int) -> "CpuCall":
         key = (graphs, range(min(rows), max(rows) + 1), length)
         call = self._calls.pop(key) if key in self._calls else self._make_call(*key)
         self._calls[key] = call
         if len(self._calls) > _CALLS_KEPT * self._max_batch:
             del self._calls[next(iter(self._calls))]
         return call
+
+    def release(self, row: int) -> None:
+        pass
+
+    def save_prefix(self, key: bytes, row: int, slots: int) -> None:
+        self._prefixes[key] = [cache[:, :, :slots].copy() for cache in self._caches(row)]
+
+    def load_prefix(self, key: bytes, row: int) -> None:
+        for cache, saved in zip(self._caches(row), self._prefixes[key], strict=True):
+            cache[:, :, : saved.shape[2]] = saved
+
+    def drop_prefix(self, key: bytes) -> None:
+        del self._prefixes[key]
 
     def clear(self, graph: str, row: int, role: Role) -> None:
         for spec in self._graphs[graph].inputs:
@@ -77,6 +91,10 @@ class CpuEngine:
         self._calls.clear()
         self._sessions.clear()
         self._buffers.clear()
+        self._prefixes.clear()
+
+    def _caches(self, row: int) -> list[Array]:
+        return [self._view(spec, range(row, row + 1), 1) for spec in self._graphs["talker"].cache]
 
     def _view(self, spec: TensorSpec, rows: range, length: int) -> Array:
         buffer = self._buffers[spec.buffer]
@@ -110,7 +128,7 @@ class CpuCall:
         self._launches = launches
         self._seconds = seconds
 
-    def run(self) -> None:
+    def start(self) -> None:
         for name, session, binding in self._launches:
             start = time.perf_counter()
             try:
@@ -118,6 +136,12 @@ class CpuCall:
             except RuntimeError as error:
                 raise EngineError(f"The {name} failed: {first_line(error)}.") from error
             self._seconds[name] += time.perf_counter() - start
+
+    def done(self) -> bool:
+        return True
+
+    def wait(self) -> None:
+        pass
 
     def read(self, name: str) -> Array:
         return self.arrays[name].copy()

@@ -59,7 +59,7 @@ def open_session(
 def bind_tensors(
     session: Any,
     graph: GraphSpec,
-    size: tuple[int, int],  # batch and length
+    size: tuple[int, ...],  # batch, length and any pages
     device: tuple[str, int],
     addresses: Mapping[str, int],
 ) -> Any:

@@ -3,7 +3,7 @@
 A decoder hands an `Attention` each layer's queries, keys and values, side by side in one float32
 [batch, length, width], with any norms for the heads of the first two. That object lives for one
 call of a graph and collects the memory that the graph returns. Caches are
-[batch, key_value heads, slots, head_size].
+[batch, key_value heads, slots, head_size], but for a GPU's talker; see paged.py.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from talkport.exporter.kernels.nodes import call_kernel
@@ -67,14 +68,8 @@ class Attender(nn.Module):
         self.counting = Constant(known(torch.arange(positions)))
 
     def in_place(self, x: Tensor, caches: Memory, position: Tensor) -> Attention:
-        """Row b's tokens take its caches' slots from `position[b]` on, and see all before them.
-
-        Several tokens on top of a past need a batch of one.
-        """
-        slots = caches[0][0].shape[2]
-        if self.kernels:
-            return _CachedKernel(self, caches, position + (x.shape[1] - 1), slots)
-        return _InPlace(self, caches, position, x.shape[1], slots)
+        """For the kernels: row b's tokens take its caches' slots from `position[b]` on."""
+        return _CachedKernel(self, caches, position + (x.shape[1] - 1), caches[0][0].shape[2])
 
     def growing(self, x: Tensor, caches: Memory) -> Attention:
         """The tokens are appended to the caches, which may start empty."""
@@ -137,15 +132,25 @@ class Attender(nn.Module):
 
     def attend(self, query: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         """All `by_head`, with `visible` bool [batch or 1, 1, length, slots]."""
-        if self.dtype == torch.float32:  # TensorRT has no float32 kernel for Attention
+        if (
+            not torch.compiler.is_exporting()
+        ):  # this needs no memory for all of a long text's scores
+            mixed = F.scaled_dot_product_attention(query, keys, values, visible, enable_gqa=True)
+        elif self.dtype == torch.float32:  # TensorRT has no float32 kernel for Attention
             grouped = torch.unflatten(query * self.heads.size**-0.5, 1, (self.heads.key_value, -1))
             scores = grouped @ keys.transpose(2, 3).unsqueeze(2)
             weights = torch.where(visible.unsqueeze(2), scores, -torch.inf).softmax(-1)
             mixed = (weights @ values.unsqueeze(2)).flatten(1, 2)
         else:
-            # Always with a mask: TensorRT drops the operator's input for valid lengths.
+            # Only a predictor gets here: one token after a past, or several after none. Given a
+            # mask, ONNX Runtime would copy the cache for each query head.
+            assert query.shape[2] in (1, keys.shape[2])
             mixed = torch.onnx.ops.symbolic(
-                "Attention", [query, keys, values, visible], dtype=self.dtype, shape=query.shape
+                "Attention",
+                [query, keys, values],
+                {"is_causal": int(query.shape[2] > 1)},
+                dtype=self.dtype,
+                shape=query.shape,
             )
         return mixed.transpose(1, 2).flatten(2)
 
@@ -184,33 +189,22 @@ class _WindowKernel:
         return attended
 
 
-class _Masked:
-    """Standard operators over the whole cache. Slicing it to its live length would copy it."""
-
-    def __init__(self, attender: Attender, caches: Memory, positions: Tensor, slots: int) -> None:
-        self.memory = dict(caches)
-        self._attender, self._positions = attender, positions
-        self._visible = attender.steps(slots) <= positions[:, None, :, None]
+class _Growing:
+    def __init__(
+        self, attender: Attender, caches: Memory, batch: int, past: int, length: int
+    ) -> None:
+        self.memory, self._attender = dict(caches), attender
+        self._positions = (attender.steps(length) + past).expand(batch, -1)
+        self._visible = attender.steps(past + length) <= self._positions[:, None, :, None]
 
     def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
         attender = self._attender
         query, key, value = attender.unpack(qkv, norms, self._positions)
         query, key, value = map(attender.by_head, (query, key, value))
-        if layer in self.memory:
-            key, value = map(self._write, self.memory[layer], (key, value))
+        if past := self.memory.get(layer):
+            key, value = torch.cat([past[0], key], 2), torch.cat([past[1], value], 2)
         self.memory[layer] = key, value
         return attender.attend(query, key, value, self._visible)
-
-    def _write(self, cache: Tensor, new: Tensor) -> Tensor:
-        return torch.cat([cache, new], 2)
-
-
-class _Growing(_Masked):
-    def __init__(
-        self, attender: Attender, caches: Memory, batch: int, past: int, length: int
-    ) -> None:
-        positions = (attender.steps(length) + past).expand(batch, -1)
-        super().__init__(attender, caches, positions, past + length)
 
 
 class _Banded(_Growing):
@@ -218,20 +212,6 @@ class _Banded(_Growing):
         super().__init__(attender, {}, batch, 0, length)
         steps = attender.steps(length)
         self._visible = self._visible & (steps > steps[:, None] - window)
-
-
-class _InPlace(_Masked):
-    def __init__(
-        self, attender: Attender, caches: Memory, position: Tensor, length: int, slots: int
-    ) -> None:
-        self._first = position.long()
-        super().__init__(attender, caches, self._first[:, None] + attender.steps(length), slots)
-
-    def _write(self, cache: Tensor, new: Tensor) -> Tensor:
-        # TensorRT does this in place, provided that it maps a graph's input to its output.
-        return torch.onnx.ops.symbolic(
-            "TensorScatter", [cache, new, self._first], dtype=cache.dtype, shape=cache.shape
-        )
 
 
 class _Windowed:

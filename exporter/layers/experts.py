@@ -107,7 +107,7 @@ class _Matrices(nn.Module):
         super().__init__()
         assert isinstance(form, Floats)
         self.dtype, self.count = form.dtype, count
-        if form.int8:
+        if form.stored == "int8":  # fp8 gains nothing where a token has matrices of its own
             self.rows, self.scales = map(Constant, quantize.by_output(stacked, form.dtype))
         else:
             self.rows = Constant(narrowed(stacked, form.dtype))
@@ -119,6 +119,12 @@ class _Matrices(nn.Module):
             rows = torch.onnx.ops.symbolic(
                 "DequantizeLinear", inputs, {"axis": 0}, dtype=self.dtype, shape=rows.shape
             )
+        if not torch.compiler.is_exporting():  # by expert, as a long text's copies would not fit
+            x, matrices = x.expand(*chosen.shape, -1), torch.unflatten(rows, 0, (self.count, -1))
+            y = x.new_empty(*chosen.shape, matrices.shape[1])
+            for expert in set(chosen.flatten().tolist()):
+                y[chosen == expert] = x[chosen == expert] @ matrices[expert].t()
+            return y
         matrices = nn.functional.embedding(chosen, rows.reshape(self.count, -1))
         matrices = torch.unflatten(matrices, -1, (-1, rows.shape[1]))
         return cast(torch.squeeze(matrices @ cast(x, self.dtype)[..., None], -1), torch.float32)

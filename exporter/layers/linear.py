@@ -10,7 +10,7 @@ from talkport.exporter.kernels.panels import PanelMatrix
 from talkport.exporter.layers.norm import RMSNorm
 from talkport.exporter.layers.ops import cast, swiglu
 from talkport.exporter.lowering import FLOAT32, Lowering, Matrix, Panels
-from talkport.exporter.weights import Constant, Weight, derive, narrowed
+from talkport.exporter.weights import Constant, Weight, derive, known, narrowed
 
 
 class Linear(nn.Module):
@@ -23,7 +23,7 @@ class Linear(nn.Module):
         if isinstance(form, Panels):
             self.matrix = PanelMatrix([weight], form)
         else:
-            self.matrix = (_Int8Matrix if form.int8 else _FloatMatrix)(weight, form.dtype)
+            self.matrix = _MATRICES[form.stored](weight, form.dtype)
         self.bias = None if bias is None else Constant(bias)
 
     def stored_as(self, form: Matrix) -> "Linear":
@@ -66,9 +66,11 @@ class _FloatMatrix(nn.Module):
 class _Int8Matrix(nn.Module):
     """Signed and symmetric, the only kind that TensorRT takes. Activations are not quantised."""
 
+    _quantize = staticmethod(quantize.by_output)
+
     def __init__(self, weight: Weight, dtype: torch.dtype) -> None:
         super().__init__()
-        levels, scales = quantize.by_output(weight, dtype)
+        levels, scales = self._quantize(weight, dtype)
         self.levels, self.scales = Constant(derive(torch.t, levels)), Constant(scales)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -76,6 +78,33 @@ class _Int8Matrix(nn.Module):
         return x @ torch.onnx.ops.symbolic(
             "DequantizeLinear", [levels, scales], {"axis": 1}, dtype=x.dtype, shape=levels.shape
         )
+
+
+class _Fp8Matrix(_Int8Matrix):
+    """Both operands are E4M3, for the tensor cores that take it.
+
+    Each token is divided by its own largest value, so no spike can overflow, and none changes
+    another token's scale. That needs no calibration.
+    """
+
+    _quantize = staticmethod(quantize.fp8_by_output)
+
+    def __init__(self, weight: Weight, dtype: torch.dtype) -> None:
+        super().__init__(weight, dtype)
+        self.unit = Constant(known(torch.tensor(1 / quantize.FP8_PEAK, dtype=dtype)))
+        self.zero = Constant(known(torch.zeros((), dtype=torch.float8_e4m3fn)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        symbolic, unit, zero = torch.onnx.ops.symbolic, self.unit.value, self.zero.value
+        wide = cast(x, torch.float32)
+        peak = wide.abs().amax(-1, keepdim=True) + 1e-30
+        scaled = cast(wide / peak, x.dtype)
+        levels = symbolic("QuantizeLinear", [scaled, unit, zero], dtype=zero.dtype, shape=x.shape)
+        rounded = symbolic("DequantizeLinear", [levels, unit, zero], dtype=x.dtype, shape=x.shape)
+        return cast(super().forward(rounded), torch.float32) * peak
+
+
+_MATRICES = {None: _FloatMatrix, "int8": _Int8Matrix, "fp8": _Fp8Matrix}
 
 
 class PickedLinear(nn.Module):

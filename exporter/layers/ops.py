@@ -1,5 +1,6 @@
 """ONNX operators that torch has no good spelling for, with what they mean outside an export."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -26,9 +27,10 @@ def split_evenly(x: Tensor, parts: int) -> Sequence[Tensor]:
 
 def reshape_end(x: Tensor, kept: int, *sizes: int) -> Tensor:
     """New sizes for all but the first `kept` axes, in one operator where torch takes five."""
-    shape = (*x.shape[:kept], *sizes)
     if not torch.compiler.is_exporting():
-        return x.reshape(shape)
+        return x.reshape(*x.shape[:kept], *sizes)
+    rest = math.prod(x.shape[kept:]) // -math.prod(sizes) if -1 in sizes else 0
+    shape = (*x.shape[:kept], *(rest if size == -1 else size for size in sizes))
     wanted = torch.tensor([0] * kept + list(sizes))  # 0 keeps an axis
     return torch.onnx.ops.symbolic("Reshape", [x, wanted], dtype=x.dtype, shape=shape)
 

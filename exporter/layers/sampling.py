@@ -74,8 +74,10 @@ def pick(weights: Tensor, uniform: Tensor) -> Tensor:
     """int32 [..., 1]: the first code whose cumulative share of `weights` exceeds `uniform`."""
     cumulative = weights.cumsum(-1)
     passed = (cumulative > uniform * cumulative[..., -1:]) & (weights > 0)
-    # An arg-max is a valid code even after a NaN, so the lookups that follow stay in range.
-    return passed.float().argmax(-1, keepdim=True).int()
+    # An arg-max is a valid code even after a NaN, so the lookups that follow stay in range. Of
+    # equal values TensorRT may take any, so the earlier a code is, the more it is worth.
+    worth = torch.arange(weights.shape[-1], 0, -1, dtype=torch.float32)
+    return torch.where(passed, worth, 0.0).argmax(-1, keepdim=True).int()
 
 
 def unless_forced(codes: Tensor, forced: Tensor) -> Tensor:

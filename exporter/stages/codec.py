@@ -23,6 +23,7 @@ from talkport.exporter.lowering import EXACT, Lowering
 from talkport.exporter.stages.stage import (
     CodeTables,
     LayerMemory,
+    PackedState,
     Stage,
     Tensors,
     floats,
@@ -75,8 +76,12 @@ class Codec(Stage):
             weights, window = parts.transformer.decoder, parts.transformer.window
             self.decoder = Decoder(weights, lowering, positions + window)
             row = window - 1, weights.heads.key_value * weights.heads.size
-            self.windows = LayerMemory("codec", len(weights.layers), row, Role.STATE, torch.float32)
+            layers = len(weights.layers)
+            self.windows = LayerMemory("codec", layers, ("batch", *row), Role.STATE, torch.float32)
             state += self.windows.specs
+        self._packed = PackedState("codec_state", state) if lowering.pooled else None
+        if self._packed:
+            state = [self._packed.spec]
         self.inputs = (
             ints("frames", "length", len(parts.tables)),
             ints("start"),
@@ -87,6 +92,11 @@ class Codec(Stage):
         self.outputs = (floats("audio", "length", self.frame_samples), *updated(*state))
 
     def forward(self, given: Tensors) -> Tensors:
+        if not self._packed:
+            return self._decode(given)
+        return self._packed.pack(self._decode(self._packed.unpack(given)))
+
+    def _decode(self, given: Tensors) -> Tensors:
         frames, start, count = given["frames"], given["start"], given["count"]
         batch, length, _ = frames.shape
         carriers, state = self._carriers(), {}
@@ -104,7 +114,7 @@ class Codec(Stage):
         bounded = audio.tanh() if self.tanh else audio.clamp(-1, 1)
         return {
             # Bounding alone would turn an overflow into full-scale noise; this keeps it a NaN.
-            "audio": bounded + (audio - audio),
+            "audio": torch.where(audio.abs() < torch.inf, bounded, torch.nan),
             **state,
             **{f"next_{name}": tails.tails[carrier] for name, carrier in carriers.items()},
         }

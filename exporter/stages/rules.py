@@ -15,6 +15,8 @@ from talkport.exporter.layers.sampling import LateTemperatureSampler, Sampler, p
 from talkport.exporter.stages.stage import Tensors, floats, ints, updated
 from talkport.exporter.weights import Constant, known
 
+_NEVER = torch.iinfo(torch.int32).max
+
 
 @dataclass(frozen=True)
 class Drawn:
@@ -33,6 +35,10 @@ class Rules(nn.Module):
     def code_delays(self, codebooks: int) -> tuple[int, ...]:
         return (0,) * codebooks
 
+    def drawable(self, vocabulary: int) -> Tensor:
+        """bool [vocabulary]: the codes that may be drawn once an utterance is under way."""
+        return torch.ones(vocabulary, dtype=torch.bool)
+
 
 class PenaltyRules(Rules):
     """A repetition penalty on every code drawn before. Ids from `audio_codes` on are controls."""
@@ -42,8 +48,7 @@ class PenaltyRules(Rules):
         self.stop = stop
         # Padded, because TensorRT needs a row that is bound alone to start at a multiple of 256.
         history_size = vocabulary + -vocabulary % 64
-        never = torch.iinfo(torch.int32).max
-        allowed_from = torch.where(torch.arange(vocabulary) < audio_codes, 0, never).int()
+        allowed_from = torch.where(torch.arange(vocabulary) < audio_codes, 0, _NEVER).int()
         allowed_from[stop] = min_frames
         self.ids = Constant(known(torch.arange(history_size, dtype=torch.int32)))
         self.allowed_from = Constant(known(allowed_from))
@@ -59,6 +64,9 @@ class PenaltyRules(Rules):
         code = unless_forced(sampler.draw(scores, given["uniform"][:, :1]), given["forced"][:, :1])
         history = given["history"] + (self.ids.value == code).int() * given["active"][:, None]
         return Drawn(code, code[:, 0] == self.stop, {"next_history": history})
+
+    def drawable(self, vocabulary: int) -> Tensor:
+        return self.allowed_from.value < _NEVER
 
     def scores(self, logits: Tensor, history: Tensor, penalty: Tensor) -> Tensor:
         penalised = torch.where(logits < 0, logits * penalty, logits / penalty)

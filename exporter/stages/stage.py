@@ -1,6 +1,7 @@
 """What the stages have in common: named tensors in and out, and codes to vectors."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -10,9 +11,11 @@ from torch import Tensor, nn
 from talkport.engines.manifest import Axis, DType, Role, TensorSpec
 from talkport.exporter.layers.attention import KeyValue
 from talkport.exporter.layers.linear import Table
+from talkport.exporter.layers.ops import reshape_end
 from talkport.exporter.weights import Constant, Weight, concatenate, known
 
 Tensors = Mapping[str, Tensor]
+_MOST_JOINED = 32  # for a Concat of more, ONNX Runtime uploads their addresses at each run
 
 _TYPE_NAMES: dict[torch.dtype, DType] = {
     torch.float32: "float32",
@@ -50,11 +53,11 @@ class LayerMemory:
     """Names a key and a value tensor for each layer of a decoder."""
 
     def __init__(
-        self, prefix: str, layers: int, row: tuple[int, ...], role: Role, dtype: torch.dtype
+        self, prefix: str, layers: int, shape: tuple[Axis, ...], role: Role, dtype: torch.dtype
     ) -> None:
         self._names = [(f"{prefix}_keys_{i}", f"{prefix}_values_{i}") for i in range(layers)]
         self.specs = tuple(
-            TensorSpec(name, _TYPE_NAMES[dtype], ("batch", *row), role)
+            TensorSpec(name, _TYPE_NAMES[dtype], shape, role)
             for pair in self._names
             for name in pair
         )
@@ -68,6 +71,31 @@ class LayerMemory:
             for i, pair in enumerate(self._names)
             for name, tensor in zip(pair, memory[i], strict=True)
         }
+
+
+class PackedState:
+    """Lays a row's float32 state tensors end to end, so that one copy moves them all."""
+
+    def __init__(self, name: str, parts: Sequence[TensorSpec]) -> None:
+        self._shapes = {part.name: part.sized(1, 1)[1:] for part in parts}
+        self._sizes = [math.prod(shape) for shape in self._shapes.values()]
+        self.spec = floats(name, sum(self._sizes), role=Role.STATE)
+
+    def unpack(self, given: Tensors) -> Tensors:
+        # By slices: for a Split this uneven, ONNX Runtime uploads the sizes at each run.
+        spans = itertools.pairwise(itertools.accumulate(self._sizes, initial=0))
+        return dict(given) | {
+            name: reshape_end(given[self.spec.name][:, start:end], 1, *shape)
+            for (name, shape), (start, end) in zip(self._shapes.items(), spans, strict=True)
+        }
+
+    def pack(self, results: Tensors) -> Tensors:
+        pieces = [reshape_end(results[f"next_{name}"], 1, -1) for name in self._shapes]
+        groups = [
+            torch.cat(pieces[i : i + _MOST_JOINED], 1) for i in range(0, len(pieces), _MOST_JOINED)
+        ]
+        packed = groups[0] if len(groups) == 1 else torch.cat(groups, 1)
+        return {**results, f"next_{self.spec.name}": packed}
 
 
 class CodeTables(nn.Module):

@@ -1,23 +1,23 @@
 """The talker: reads prompt tokens or the last step's codes, and draws the first of the next.
 
-Prefill (one row, many tokens) and the step (many rows, one token) are one graph, so that a GPU
-holds its weights once. A row that is not `active` keeps its sampling history, and writes its cache
-only from `position` on.
+Prefill (many tokens) and the step (one token) are one graph, so that a GPU holds its weights once.
+A row that is not `active` keeps its sampling history, and writes its cache only from `position` on.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from talkport.engines.manifest import Role
+from talkport.engines.manifest import Axis, Role
 from talkport.exporter.layers.attention import Attention
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
 from talkport.exporter.layers.linear import Linear
+from talkport.exporter.layers.paged import Paged, Pager
 from talkport.exporter.layers.sampling import status
 from talkport.exporter.lowering import Lowering
+from talkport.exporter.options import PAGE_SLOTS
 from talkport.exporter.stages.rules import Drawn, Rules
 from talkport.exporter.stages.stage import (
     CodeTables,
@@ -49,8 +49,11 @@ class Talker(Stage):
         self._kernels = lowering.kernels
 
         heads, layers = weights.decoder.heads, len(weights.decoder.layers)
-        row = heads.key_value, context, heads.size
-        self.caches = LayerMemory("talker", layers, row, Role.CACHE, lowering.attention)
+        self.pager = Pager(context, fuses_sums=lowering.fuses_sums) if lowering.pooled else None
+        shape: tuple[Axis, ...] = "batch", heads.key_value, context, heads.size
+        if self.pager:
+            shape = "pages", heads.key_value, PAGE_SLOTS, heads.size
+        self.caches = LayerMemory("talker", layers, shape, Role.CACHE, lowering.attention)
         draws, (logits, width) = self.rules.draws, weights.head.shape
         self.inputs = (
             floats("embeds", "length", width),
@@ -60,6 +63,7 @@ class Talker(Stage):
             floats("uniform", self.codebooks),
             ints("forced", self.codebooks),
             *self.rules.inputs,
+            *(self.pager.inputs if self.pager else ()),
             *self.caches.specs,
         )
         self.outputs = (
@@ -73,13 +77,20 @@ class Talker(Stage):
 
     def forward(self, given: Tensors) -> Tensors:
         embeds, caches = given["embeds"], self.caches.unpack(given)
-        attention = self.decoder.attender.in_place(embeds, caches, given["position"])
+        attender = self.decoder.attender
+        attention = (
+            Paged(attender, self.pager, caches, given)
+            if self.pager
+            else attender.in_place(embeds, caches, given["position"])
+        )
         # TensorRT would keep a second copy of the weights that only the last token goes through.
         hidden = self._read(embeds, given["codes"], attention, last_only=self._kernels)[:, -1]
         logits = self.head(hidden)
         drawn: Drawn = self.rules(logits, given, kernels=self._kernels)
+        # ONNX Runtime cannot pad integers on a GPU, and would make a constant on the host.
+        later = given["forced"][:, self.rules.draws :] * 0 - 1
         return {
-            "frame": F.pad(drawn.codes, (0, self.codebooks - self.rules.draws), value=-1),
+            "frame": torch.cat([drawn.codes, later], 1) if later.shape[1] else drawn.codes,
             "talker_status": status(drawn.stopped, hidden, logits),
             "hidden": hidden,
             "talker_logits": self._by_draw(logits),

@@ -5,15 +5,20 @@ follows. So both sides are given the same codes.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from talkport.engines.interface import Engine
+from talkport.engines.interface import Call, Engine
 from talkport.engines.manifest import Manifest, Precision
+from talkport.runtime.checks.sampling import count_wrong_draws
 from talkport.runtime.generation.codec import CodecRunner
 from talkport.runtime.generation.request import Request, frames_of
 from talkport.runtime.generation.talker import TalkerRunner
+from talkport.runtime.options import Sampling
+from talkport.runtime.prompts.layout import Prompt
 from talkport.types import Array
 
 MIN_CODEC_DECIBELS = 50.0
@@ -25,6 +30,7 @@ MAX_LOGIT_ERRORS: dict[Precision, float] = {
     "fp16": 0.02,
     "bf16": 0.1,
     "int8": 0.25,
+    "fp8": 0.35,
     "int4": 0.5,
 }
 
@@ -49,26 +55,74 @@ class Comparison:
     snr_db: float | None = None
 
 
-def replay(engine: Engine, manifest: Manifest, request: Request, row: int = 0) -> Results:
-    """Run `request` until it stops or its draws run out. Nothing else may be using the engine."""
-    talker, codec = TalkerRunner(engine, manifest, {row: request}), CodecRunner(engine, manifest)
-    talker.reset(row)
-    logits: dict[str, list[Array]] = {stage: [] for stage in manifest.frame_graphs}
-    while len(request.steps) < len(request.draws.forced) and not request.stopped:
-        call = talker.advance(row)
-        if isinstance(request.outcome, BaseException):
-            raise request.outcome
-        for stage, kept in logits.items():
-            if len(kept) < len(request.steps):
-                kept.append(call.read(f"{stage}_logits")[row - call.rows.start])
-    codes = frames_of(request.steps, manifest.audio)
-    codec.reset(row)
-    # Chunks of 1, 2, 4 frames and so on, since each length may have kernels of its own.
-    ends = np.cumsum([min(2**i, manifest.limits.max_chunk) for i in range(len(codes))], dtype=int)
-    chunks = np.split(codes, ends[ends < len(codes)])
-    audio = [codec.decode_alone(row, chunk, last=chunk is chunks[-1]) for chunk in chunks]
-    stacked = {stage: np.array(kept) for stage, kept in logits.items()}
-    return Results(np.array(request.steps), stacked, np.concatenate(audio))
+def forced(manifest: Manifest, prompt: Prompt, steps: Array) -> Request:
+    """A request that takes these codes in place of its own."""
+    frames = len(steps) - manifest.audio.lead_steps
+    request = Request(manifest, prompt, Sampling(greedy=True), frames)
+    request.draws.forced[:] = steps
+    return request
+
+
+class Replay:
+    """Runs copies of one request as a batch, and reports on the last.
+
+    Nothing else may be using the engine. As a context, it gives the rows back.
+    """
+
+    def __init__(self, engine: Engine, manifest: Manifest, copies: Sequence[Request]) -> None:
+        self._engine, self._manifest, self._requests = engine, manifest, dict(enumerate(copies))
+        self._talker = TalkerRunner(engine, manifest, self._requests)
+
+    def results(self) -> Results:
+        """Run until the request stops or its draws run out."""
+        rows, manifest = list(self._requests), self._manifest
+        request, size = self._requests[rows[-1]], manifest.gpu_limits.prefill_rows
+        for row in rows:
+            self._talker.reset(row)
+        for group in (rows[start : start + size] for start in range(0, len(rows), size)):
+            while self._requests[group[0]].prefill_left:
+                call = self._checked(self._talker.prefill(group))
+        logits: dict[str, list[Array]] = {stage: [] for stage in manifest.frame_graphs}
+        while not request.stopped:
+            for stage, kept in logits.items():
+                kept.append(call.read(f"{stage}_logits")[call.rows.index(rows[-1])].copy())
+            if len(request.steps) == len(request.draws.forced):
+                break
+            call = self._checked(self._talker.step(rows))
+        stacked = {stage: np.array(kept) for stage, kept in logits.items()}
+        audio = self._decode(frames_of(request.steps, manifest.audio))
+        return Results(np.array(request.steps), stacked, audio)
+
+    def wrong_draws(self, drawable: Array) -> dict[str, int]:
+        """After `results` of forced codes: how many codes each stage then samples wrongly."""
+        return count_wrong_draws(self._talker, self._manifest, self._requests, drawable)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for row in self._requests:
+            self._engine.release(row)
+
+    def _checked(self, call: Call) -> Call:
+        for request in self._requests.values():
+            if isinstance(request.outcome, BaseException):
+                raise request.outcome
+        return call
+
+    def _decode(self, codes: Array) -> Array:
+        """In chunks of 1, 2, 4 frames and so on, since each length may have kernels of its own."""
+        codec, longest = CodecRunner(self._engine, self._manifest), self._manifest.limits.max_chunk
+        rows = list(self._requests)[-self._manifest.gpu_limits.codec_rows :]
+        for row in rows:
+            codec.reset(row)
+        ends = np.cumsum([min(2**i, longest) for i in range(len(codes))], dtype=int)
+        chunks = np.split(codes, ends[ends < len(codes)])
+        audio = [
+            codec.start(dict.fromkeys(rows, chunk), rows * (chunk is chunks[-1])).audio()[rows[-1]]
+            for chunk in chunks
+        ]
+        return np.concatenate(audio)
 
 
 def compare(expected: Results, found: Results, max_logit_error: float) -> list[Comparison]:

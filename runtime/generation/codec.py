@@ -4,12 +4,39 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from talkport.engines.interface import Engine
+from talkport.engines.interface import Call, Engine
 from talkport.engines.manifest import Manifest, Role
 from talkport.types import Array
 
 _CODEC = ("codec",)
 _OPEN = 1 << 40  # the end of an utterance that goes on
+
+
+class Decoding:
+    """Audio that the codec may still be working on. Collect it before starting more."""
+
+    def __init__(self, rows: Collection[int]) -> None:
+        self._parts: dict[int, list[Array]] = {row: [np.empty(0, np.float32)] for row in rows}
+        self._call: Call | None = None
+
+    def expect(self, call: Call, samples: Mapping[int, slice]) -> None:
+        self._call, self._samples = call, samples
+
+    def done(self) -> bool:
+        return self._call is None or self._call.done()
+
+    def collect(self) -> None:
+        call, self._call = self._call, None
+        if call:
+            call.wait()
+            for row, samples in self._samples.items():
+                audio = call.arrays["audio"][call.rows.index(row)]
+                self._parts[row].append(audio.flatten()[samples])
+
+    def audio(self) -> dict[int, Array]:
+        """The samples that each row's frames complete."""
+        self.collect()
+        return {row: np.concatenate(parts) for row, parts in self._parts.items()}
 
 
 class CodecRunner:
@@ -23,7 +50,7 @@ class CodecRunner:
     def prepare(self, longest: int) -> None:
         """Bind the first row's calls now, so that a stream does not stop for each new length."""
         for length in range(1, longest + 1):
-            self._engine.bind(_CODEC, [0], length)
+            self._engine.bind(_CODEC, {0: 0}, length)
 
     def reset(self, row: int, start: int = 0, state: Mapping[str, Array] | None = None) -> None:
         """With a `state`, the row goes on from the `start` frames that left it."""
@@ -36,44 +63,39 @@ class CodecRunner:
     def state(self, row: int) -> dict[str, Array]:
         return self._engine.read_state("codec", row)
 
-    def decode_alone(self, row: int, codes: Array, *, last: bool) -> Array:
-        return self.decode_all({row: codes}, [row] * last)[row]
-
-    def decode_all(self, chunks: Mapping[int, Array], last: Collection[int]) -> dict[int, Array]:
-        """Any number of each row's frames. The `last` rows bring out what was held back, too."""
+    def start(self, chunks: Mapping[int, Array], last: Collection[int] = ()) -> Decoding:
+        """Each row's next codes int32 [frames, codebooks]. The `last` rows are flushed too."""
         chunks = dict(chunks)
         for row in last:
             self._ends[row] = self._decoded[row] + len(chunks[row])
             if self._audio.lookahead_frames:
                 chunks[row] = np.pad(chunks[row], ((0, self._audio.lookahead_frames), (0, 0)))
-        audio = {row: [np.empty(0, np.float32)] for row in chunks}
+        decoding = Decoding(chunks.keys())
         for i in range(0, max(map(len, chunks.values())), self._longest):
+            decoding.collect()  # before the next call takes its buffers
             pieces = {row: c[i : i + self._longest] for row, c in chunks.items() if len(c) > i}
-            for row, samples in self.decode(pieces).items():
-                audio[row].append(samples)
-        return {row: np.concatenate(parts) for row, parts in audio.items()}
+            decoding.expect(*self._start_call(pieces))
+        return decoding
 
-    def decode(self, chunks: Mapping[int, Array]) -> dict[int, Array]:
-        """Each row's next codes int32 [frames, codebooks] to the samples that they complete."""
-        call = self._engine.bind(_CODEC, chunks.keys(), max(map(len, chunks.values())))
-        arrays, first = call.arrays, call.rows.start
+    def _start_call(self, chunks: Mapping[int, Array]) -> tuple[Call, dict[int, slice]]:
+        longest = max(map(len, chunks.values()))
+        call = self._engine.bind(_CODEC, dict.fromkeys(chunks, 0), longest)
+        arrays = call.arrays
         for name in {"frames", "start", "count", "end"} & arrays.keys():
             arrays[name].fill(0)
         for row, codes in chunks.items():
-            arrays["frames"][row - first, : len(codes)] = codes
-            arrays["start"][row - first] = self._decoded[row]
-            arrays["count"][row - first] = len(codes)
+            index = call.rows.index(row)
+            arrays["frames"][index, : len(codes)] = codes
+            arrays["start"][index] = self._decoded[row]
+            arrays["count"][index] = len(codes)
             if "end" in arrays:
-                arrays["end"][row - first] = min(self._ends[row], self._decoded[row] + len(codes))
-        call.run()
-        return {
-            row: self._take(row, arrays["audio"][row - first, : len(c)])
-            for row, c in chunks.items()
-        }
+                arrays["end"][index] = min(self._ends[row], self._decoded[row] + len(codes))
+        call.start()
+        return call, {row: self._advance(row, len(codes)) for row, codes in chunks.items()}
 
-    def _take(self, row: int, frames: Array) -> Array:
-        """The part of a row's output [frames, samples] that lies within its utterance."""
+    def _advance(self, row: int, frames: int) -> slice:
+        """The part of a row's samples for its next `frames` that lies within its utterance."""
         size = self._audio.frame_samples
         start = self._audio.delay_samples - self._decoded[row] * size
-        self._decoded[row] += len(frames)
-        return frames.flatten()[max(start, 0) : max(start + self._ends[row] * size, 0)]
+        self._decoded[row] += frames
+        return slice(max(start, 0), min(max(start + self._ends[row] * size, 0), frames * size))

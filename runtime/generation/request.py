@@ -60,6 +60,7 @@ class Request:
         self.steps: list[Array] = []  # the codes that each step sampled: int32 [codebooks]
         self.stopped = False  # the model sampled its end token
         self.frames_sent = 0  # to the codec
+        self.flushed = False  # the codec has been sent all that it will get
         self.outcome: Outcome | None = None
         self.outputs: queue.SimpleQueue[Output] = queue.SimpleQueue()
         self.wake_worker: Callable[[], None] = lambda: None
@@ -82,6 +83,24 @@ class Request:
     @property
     def prefill_left(self) -> int:
         return max(len(self.prompt.embeds) - self.position, 0)
+
+    @property
+    def prefix_length(self) -> int:
+        """The tokens that other requests may begin with too. A prefill needs two more."""
+        return max(min(self.prompt.shared, len(self.prompt.embeds) - 2), 0)
+
+    @property
+    def slots_needed(self) -> int:
+        """The most KV cache that it can fill with the text that it has."""
+        return len(self.prompt.embeds) + self._limit[0] + self._audio.lead_steps
+
+    def prompt_piece(self, start: int, stop: int) -> tuple[Array, Array]:
+        """The talker's `embeds` and `codes` for these tokens of the prompt."""
+        embeds = self.prompt.embeds[start:stop].copy()
+        first_text = start - (len(self.prompt.embeds) - self.prompt.lead)
+        for i in range(max(-first_text, 0), len(embeds)):
+            embeds[i] += self.text_at(first_text + i)
+        return embeds, self.prompt.codes[start:stop]
 
     # The text, of which each step takes one token.
 
@@ -129,7 +148,8 @@ class Request:
         self.frames_sent += len(codes)
         self._chunk_size = min(self._chunk_size + 1, LARGEST_CHUNK)
         self._chunk_end = max(self.frames_sent, self._audio.lookahead_frames) + self._chunk_size
-        return codes, self._ending()
+        self.flushed = (reason := self._ending()) is not None
+        return codes, reason
 
     def deliver(self, codes: Array, samples: Array, reason: FinishReason | None) -> None:
         self.clock.deliver(len(samples) / self._audio.sample_rate)
@@ -176,6 +196,7 @@ class CodecPriming(Request):
     def take_frames(self) -> tuple[Array, FinishReason | None]:
         codes = self._codes[self.frames_sent :][:LARGEST_CHUNK]
         self.frames_sent += len(codes)
+        self.flushed = not self.frames_pending
         return codes, None  # a reason would flush the codec
 
     def deliver(self, codes: Array, samples: Array, reason: FinishReason | None) -> None:

@@ -19,7 +19,14 @@ class BatchLimits:
     prefill_alone: int  # tokens in a call, when no other row is in use
     prefill_shared: int  # tokens in a round, when others are waiting for their step
     codec_frames: int  # in a call, over all of its rows
-    pads_freely: bool  # whether a shorter chunk rides along with a longer one at no cost
+    # Whether a shorter chunk rides along with a longer one at no cost, and the codec runs beside a
+    # step. Both hold on a GPU.
+    pads_freely: bool
+    prefill_rows: int  # in a call
+    page_slots: int  # the KV cache is handed out in pages of this size
+    # What the requests but the oldest may hold together. The rest is a whole context, so the oldest
+    # can always finish, and then so can the next.
+    shared_pages: int
 
 
 class Batch(NamedTuple):
@@ -27,7 +34,7 @@ class Batch(NamedTuple):
 
     kind: Literal["reset", "prefill", "step", "codec"]
     rows: list[int]
-    tokens: int = 0  # of a prefill
+    tokens: int = 0  # of a prefill, at most, for each row
 
 
 class Scheduler:
@@ -37,62 +44,85 @@ class Scheduler:
         self._limits = limits
         self.waiting: collections.deque[Request] = collections.deque()
         self.running: dict[int, Request] = {}  # by row, in order of arrival
-        self._prefilled, self._primed = 0, False  # in this round
+        self._pages: dict[int, int] = {}  # set aside for each running row
+        self._prefilled, self._primed, self._decoded = 0, False, False  # in this round
 
     def add(self, request: Request) -> None:
         """Speech that its listener has begun to hear waits ahead of new requests."""
         place = sum(other.clock.started or not request.clock.started for other in self.waiting)
         self.waiting.insert(place, request)
 
-    def drop_finished(self) -> list[Request]:
-        """Frees their rows and their places in the queue, and returns them."""
-        finished = [request for request in self.waiting if request.finished]
-        for request in finished:
+    def drop_finished(self) -> list[tuple[int | None, Request]]:
+        """Frees their rows and their places in the queue, and returns them with any row."""
+        finished: list[tuple[int | None, Request]] = [(None, r) for r in self.waiting if r.finished]
+        for _, request in finished:
             self.waiting.remove(request)
-        rows = [row for row, request in self.running.items() if request.finished]
-        return finished + [self.running.pop(row) for row in rows]
+        for row in [row for row, request in self.running.items() if request.finished]:
+            finished.append((row, self.running.pop(row)))
+            del self._pages[row]
+        return finished
 
     def next_batch(self) -> Batch | None:
         """The caller must run it. None if nothing can run until a request or its text arrives."""
-        if self.waiting and len(self.running) < self._limits.rows:
+        due, prefilling, ready, cramped = self._sort_rows()
+        if self.waiting and len(self.running) < self._limits.rows and not cramped:
             row = min(range(self._limits.rows) - self.running.keys())
-            self.running[row] = self.waiting.popleft()
-            return Batch("reset", [row])
-        due, prefilling, ready = self._sort_rows()
+            if self._reserve(row, self.waiting[0]):
+                self.running[row] = self.waiting.popleft()
+                return Batch("reset", [row])
         if first_chunks := [row for row in due if not self.running[row].frames_sent]:
             return self._codec(first_chunks)
         if prefilling and (self._prefilled < self._limits.prefill_shared or not (due or ready)):
-            return self._prefill(prefilling[0])
-        if due:
+            return self._prefill(prefilling[: self._limits.prefill_rows])
+        # A second codec call would only wait for the first, which a step can run beside.
+        if due and not (ready and self._decoded and self._limits.pads_freely):
+            self._decoded = True
             return self._codec(due)
         if ready:
-            self._prefilled, self._primed = 0, False
+            self._prefilled, self._primed, self._decoded = 0, False, False
             return Batch("step", ready)
         return None
 
-    def _sort_rows(self) -> tuple[list[int], list[int], list[int]]:
-        """The rows that need the codec, a prefill, and a step. The others wait for text."""
-        due, prefilling, ready, priming = [], [], [], []
+    def _sort_rows(self) -> tuple[list[int], list[int], list[int], list[int]]:
+        """The rows that need the codec, a prefill, a step, and more KV cache than is left."""
+        due, prefilling, ready, cramped, priming = [], [], [], [], []
         for row, request in self.running.items():
+            if request.flushed:
+                continue
             if request.codec_only:
                 priming.append(row)
             elif request.chunk_due:
                 due.append(row)
             elif request.prefill_left:
                 prefilling.append(row)
-            elif not request.starved:
+            elif request.starved:
+                continue
+            elif request.position < self._pages[row] * self._limits.page_slots or self._reserve(
+                row, request
+            ):
                 ready.append(row)
+            else:
+                cramped.append(row)
         # Priming always has frames for the codec, so it gets only one call a round.
         if not (self._primed and (due or prefilling or ready)):
             due += priming
-        return due, prefilling, ready
+        return due, prefilling, ready, cramped
 
-    def _prefill(self, row: int) -> Batch:
+    def _reserve(self, row: int, request: Request) -> bool:
+        """Set aside all the KV cache that its text can take. Live text comes back for more."""
+        pages = -(-request.slots_needed // self._limits.page_slots)
+        oldest = next(iter(self.running), row)
+        others = sum(count for other, count in self._pages.items() if other not in (oldest, row))
+        if fits := row == oldest or others + pages <= self._limits.shared_pages:
+            self._pages[row] = pages
+        return fits
+
+    def _prefill(self, rows: list[int]) -> Batch:
         limits = self._limits
         most = limits.prefill_alone if len(self.running) == 1 else limits.prefill_shared
-        tokens = min(self.running[row].prefill_left, most)
+        tokens = min(max(self.running[row].prefill_left for row in rows), most)
         self._prefilled += tokens
-        return Batch("prefill", [row], tokens)
+        return Batch("prefill", rows, tokens)
 
     def _codec(self, due: list[int]) -> Batch:
         urgent = min(due, key=lambda row: self.running[row].clock.dry_at)
@@ -104,13 +134,17 @@ class Scheduler:
         """The rows that share a codec call with the one whose player is nearest to running dry."""
         pending = {row: request.frames_pending for row, request in self.running.items()}
         frames, most = pending[urgent], self._limits.codec_frames
-        if frames >= LARGEST_CHUNK:
-            # Taking others along puts them in step, so that later calls are full.
-            size = max(most // LARGEST_CHUNK, 1)
+        size = max(most // LARGEST_CHUNK, 1)
+        # With a full chunk, taking others along puts them in step, so that later calls are full.
+        if self._limits.pads_freely:
+            rows = sorted(due, key=lambda row: self.running[row].clock.dry_at)
+            if frames >= LARGEST_CHUNK:
+                others = pending.keys() - due
+                rows += sorted(filter(pending.get, others), key=lambda row: -pending[row])
+            return sorted(rows[:size])
+        if frames >= LARGEST_CHUNK:  # a call covers all the rows between its first and its last
             block = [row for row in pending if row // size == urgent // size]
             return [row for row in block if pending[row] or row in due]
-        if self._limits.pads_freely:
-            return due
         alike = {row for row in due if pending[row] == frames}
         low = high = urgent
         while (high - low + 2) * frames <= most and {low - 1, high + 1} & alike:

@@ -3,14 +3,14 @@
 A row that a call leaves out is paused: it keeps its state, and can go on later.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from talkport.engines.interface import Call, Engine
 from talkport.engines.manifest import Manifest, Role, Status
-from talkport.errors import EngineError
+from talkport.errors import StageError
 from talkport.runtime.generation.request import Request
 from talkport.types import Array
 
@@ -20,6 +20,22 @@ _STOPPED, _NOT_FINITE = int(Status.STOPPED), int(Status.NOT_FINITE)
 # Each call takes only those inputs that its graphs have.
 _IDLE = {"active": 0, "embeds": 0, "codes": -1, "uniform": 0, "forced": -1, "penalty": 1}
 _IDLE |= {"talker_filters": 1, "predictor_filters": 1, "step": 0, "recent": -1, "redraw": -1}
+_IDLE |= {"padding": 0}
+
+
+class _Piece(NamedTuple):
+    """A row's tokens in one call."""
+
+    embeds: Array
+    codes: Array
+    length: int = 1
+    samples: bool = True
+
+    def padded(self, length: int) -> "_Piece":
+        """At the front, since the talker samples from a call's last token."""
+        before = (length - self.length, 0), (0, 0)
+        embeds, codes = np.pad(self.embeds, before), np.pad(self.codes, before, constant_values=-1)
+        return self._replace(embeds=embeds, codes=codes)
 
 
 class TalkerRunner:
@@ -30,66 +46,66 @@ class TalkerRunner:
         self._max_prefill = manifest.limits.max_prefill
 
     def reset(self, row: int) -> None:
+        self._engine.release(row)
         self._engine.clear("talker", row, Role.STATE)
 
-    def advance(self, row: int) -> Call:
-        return self.prefill(row) if self._requests[row].prefill_left else self.step([row])
-
-    def prefill(self, row: int, most: int | None = None) -> Call:
-        """Prefill the next piece of a row's prompt. The last piece also samples the first frame."""
-        request = self._requests[row]
-        piece = slice(request.position, request.position + (most or self._max_prefill))
-        embeds, codes = request.prompt.embeds[piece].copy(), request.prompt.codes[piece]
-        first_text = piece.start - (len(request.prompt.embeds) - request.prompt.lead)
-        for i in range(max(-first_text, 0), len(embeds)):
-            embeds[i] += request.text_at(first_text + i)
-        last = piece.stop >= len(request.prompt.embeds)
-        call = self._run({row: (embeds, codes)}, len(embeds), sample=last)
-        if not last:  # a talker may take a call's last token for audio, so it is read again
-            request.position -= 1
+    def prefill(self, rows: Collection[int], most: int | None = None) -> Call:
+        """The next piece of each row's prompt. A last piece also samples the first frame."""
+        pieces, most = {}, most or self._max_prefill
+        for row in rows:
+            request = self._requests[row]
+            embeds, codes = request.prompt_piece(request.position, request.position + most)
+            pieces[row] = _Piece(embeds, codes, len(embeds), request.prefill_left <= most)
+        length = max(piece.length for piece in pieces.values())
+        call = self._run({row: piece.padded(length) for row, piece in pieces.items()}, length)
+        for row, piece in pieces.items():
+            if not piece.samples:  # a talker may take a call's last token for audio
+                self._requests[row].position -= 1  # so it is read again
         return call
 
     def step(self, rows: Collection[int]) -> Call:
         """One decode step, which samples a frame for each of `rows`."""
         requests = {row: self._requests[row] for row in rows}
-        tokens = {row: (r.text_at(r.next_token), r.steps[-1]) for row, r in requests.items()}
-        return self._run(tokens, 1, sample=True)
+        pieces = {row: _Piece(r.text_at(r.next_token), r.steps[-1]) for row, r in requests.items()}
+        return self._run(pieces, 1)
 
-    def _run(self, tokens: Mapping[int, tuple[Array, Array]], length: int, *, sample: bool) -> Call:
-        graphs = self._graphs if sample else _PREFILL
-        call = self._engine.bind(graphs, tokens.keys(), length)
+    def _run(self, pieces: Mapping[int, _Piece], length: int) -> Call:
+        graphs = self._graphs if any(piece.samples for piece in pieces.values()) else _PREFILL
+        slots = {row: self._requests[row].position + piece.length for row, piece in pieces.items()}
+        call = self._engine.bind(graphs, slots, length)
         arrays = call.arrays
         names, recent = _IDLE.keys() & arrays.keys(), arrays.get("recent")
         columns = [(name, arrays[name]) for name in (*names, "position")]
         for index, row in enumerate(call.rows):
-            request = self._requests.get(row)
-            if request is not None and row in tokens:
-                values = _inputs(request, *tokens[row], recent, sample)
-            else:  # an idle row still writes its cache, so it is aimed at its next unused slot
+            request = None if row is None else self._requests.get(row)
+            if request is not None and row is not None and row in pieces:
+                values = _inputs(request, pieces[row], length, recent)
+            else:  # an idle row may write its cache, so it is aimed at its next unused slot
                 values = _IDLE | {"position": request.position if request else 0}
             for name, column in columns:
                 column[index] = values[name]
-        call.run()
-        self._record(call, graphs, tokens, length, sample=sample)
+        call.start()
+        call.wait()
+        self._record(call, graphs, pieces)
         return call
 
-    def _record(
-        self, call: Call, graphs: tuple[str, ...], rows: Iterable[int], length: int, *, sample: bool
-    ) -> None:
+    def _record(self, call: Call, graphs: tuple[str, ...], pieces: Mapping[int, _Piece]) -> None:
         arrays = call.arrays
         statuses = {graph: arrays[f"{graph}_status"].tolist() for graph in graphs}
         frames = arrays["frame"].copy()
-        for row in rows:
-            request, index = self._requests[row], row - call.rows.start
-            request.position += length
+        for index, row in enumerate(call.rows):
+            if row is None or row not in pieces:
+                continue
+            request, piece = self._requests[row], pieces[row]
+            request.position += piece.length
             graph, status = _first_ending(statuses, index)
             if status == _NOT_FINITE:
-                # Masked or not, a NaN left in the cache would poison the row's next request.
+                # Masked or not, a NaN left in the cache would poison the next request to get it.
                 self._engine.clear(graph, row, Role.CACHE)
                 request.finish(not_finite(graph, len(request.steps)))
-            elif sample and status == _STOPPED:
+            elif piece.samples and status == _STOPPED:
                 request.stopped = True
-            elif sample:
+            elif piece.samples:
                 request.steps.append(frames[index])
 
 
@@ -101,22 +117,22 @@ def _first_ending(statuses: Mapping[str, list[int]], index: int) -> tuple[str, i
     return "", None
 
 
-def not_finite(stage: str, frame: int) -> EngineError:
-    return EngineError(
+def not_finite(stage: str, frame: int) -> StageError:
+    return StageError(
         f"The {stage} produced NaN or infinity at frame {frame}. "
-        "`talkport verify` finds damaged files and activations that overflow."
+        "`talkport verify` finds damaged files and activations that overflow.",
+        stage,
     )
 
 
-def _inputs(
-    request: Request, embeds: Array, codes: Array, recent: Array | None, active: bool
-) -> dict[str, Any]:
+def _inputs(request: Request, piece: _Piece, length: int, recent: Array | None) -> dict[str, Any]:
     draws, step = request.draws, len(request.steps)
     return {
-        "active": active,
+        "active": piece.samples,
         "position": request.position,
-        "embeds": embeds,
-        "codes": codes,
+        "padding": length - piece.length,
+        "embeds": piece.embeds,
+        "codes": piece.codes,
         "step": step,
         "recent": -1 if recent is None else _recent_codes(request, recent.shape[1]),
         "talker_filters": draws.talker_filters,

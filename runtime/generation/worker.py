@@ -1,10 +1,11 @@
 """The one thread that calls the engine. It runs each batch that the scheduler chooses."""
 
 import collections
+import contextlib
 import os
 import queue
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,11 +13,13 @@ import numpy as np
 from talkport.engines.interface import Engine
 from talkport.engines.manifest import Manifest
 from talkport.errors import BusyError, EngineError, first_line
-from talkport.runtime.generation.codec import CodecRunner
+from talkport.runtime.generation.codec import CodecRunner, Decoding
+from talkport.runtime.generation.prefixes import PrefixCache
 from talkport.runtime.generation.request import LARGEST_CHUNK, CodecPriming, Request
 from talkport.runtime.generation.scheduler import Batch, BatchLimits, Scheduler
 from talkport.runtime.generation.talker import TalkerRunner, not_finite
 from talkport.runtime.results import Chunk, FinishReason
+from talkport.types import Array
 
 MAX_QUEUE = 1024
 _FAILURES_WHEN_BROKEN = 3  # engine calls in a row
@@ -34,6 +37,16 @@ class Load:
     batch_sizes: Mapping[int, int]  # how many steps have run at each
 
 
+@dataclass(frozen=True)
+class _PendingAudio:
+    """A codec call that has been started. On a GPU, the talker goes on meanwhile."""
+
+    decoding: Decoding
+    requests: dict[int, Request]
+    taken: dict[int, tuple[Array, FinishReason | None]]
+    urgent: bool
+
+
 class Worker:
     """Owns the engine, and closes it when it stops. Any thread may give it requests."""
 
@@ -43,6 +56,8 @@ class Worker:
         self._talker = TalkerRunner(engine, manifest, self.scheduler.running)
         self._codec = CodecRunner(engine, manifest)
         self._codec.prepare(LARGEST_CHUNK)
+        self._prefixes = PrefixCache(engine, manifest)
+        self._audio: _PendingAudio | None = None
         self._batch_sizes: collections.Counter[int] = collections.Counter()
         self._submitted: set[Request] = set()  # and perhaps finished by now
         self._submitting = threading.Lock()
@@ -115,19 +130,32 @@ class Worker:
         """False if there is none until a request or its text arrives."""
         while not self._arrivals.empty():
             self._take_arrival()
-        self._submitted.difference_update(self.scheduler.drop_finished())
-        if (batch := self.scheduler.next_batch()) is None:
-            return False
-        try:
+        for row, request in self.scheduler.drop_finished():
+            self._submitted.discard(request)
+            if row is not None:
+                self._engine.release(row)
+        batch, busy = self.scheduler.next_batch(), self._audio is not None
+        if batch is None or batch.kind == "codec":
+            self._deliver_audio()
+        if batch is None:
+            return busy
+        with self._failing([self.scheduler.running[row] for row in batch.rows]):
             self._run(batch)
-        except Exception as error:  # the call's state is unknown, so all in it are lost
-            self._failures += 1
-            for row in batch.rows:
-                self.scheduler.running[row].finish(error)
-        else:
             if batch.kind != "reset":  # which runs no graph
                 self._failures = 0
+        if self._audio and (self._audio.urgent or self._audio.decoding.done()):
+            self._deliver_audio()
         return True
+
+    @contextlib.contextmanager
+    def _failing(self, requests: Iterable[Request]) -> Iterator[None]:
+        """After a failure the call's state is unknown, so all in it are lost."""
+        try:
+            yield
+        except Exception as error:
+            self._failures += 1
+            for request in requests:
+                request.finish(error)
 
     def _work(self) -> None:
         try:
@@ -151,38 +179,58 @@ class Worker:
         return sum(not request.finished for request in self._submitted.copy())
 
     def _run(self, batch: Batch) -> None:
-        row = batch.rows[0]
+        requests = {row: self.scheduler.running[row] for row in batch.rows}
         match batch.kind:
             case "reset":
-                prompt = self.scheduler.running[row].prompt
+                ((row, request),) = requests.items()
                 self._talker.reset(row)
-                self._codec.reset(row, prompt.codec_start, prompt.codec_state)
+                self._prefixes.restore(row, request)
+                self._codec.reset(row, request.prompt.codec_start, request.prompt.codec_state)
             case "prefill":
-                self._talker.prefill(row, batch.tokens)
+                self._talker.prefill(batch.rows, batch.tokens)
+                for row, request in requests.items():
+                    if not (request.prefill_left or request.finished):
+                        self._prefixes.keep(row, request)
             case "step":
                 self._batch_sizes[len(batch.rows)] += 1
                 self._talker.step(batch.rows)
             case "codec":
-                self._decode_audio(batch.rows)
+                self._start_audio(requests)
 
-    def _decode_audio(self, rows: list[int]) -> None:
-        requests = self.scheduler.running
-        taken = {row: requests[row].take_frames() for row in rows}
+    def _start_audio(self, requests: dict[int, Request]) -> None:
+        # A step beside a lone request's first chunk would delay that, and gain nothing.
+        urgent = not any(other.frames_sent for other in self.scheduler.running.values())
+        taken = {row: request.take_frames() for row, request in requests.items()}
         ending = [row for row, (_, reason) in taken.items() if reason]
-        audio = self._codec.decode_all({row: codes for row, (codes, _) in taken.items()}, ending)
-        for row, (codes, reason) in taken.items():
-            request = requests[row]
-            if not np.isfinite(audio[row]).all():
-                request.finish(not_finite("codec", request.frames_sent - len(codes)))
-                continue
-            if isinstance(request, CodecPriming) and not request.frames_pending:
-                request.codec_state = self._codec.state(row)
-            request.deliver(codes, audio[row], reason)
+        decoding = self._codec.start({row: codes for row, (codes, _) in taken.items()}, ending)
+        self._audio = _PendingAudio(decoding, requests, taken, urgent)
+
+    def _deliver_audio(self) -> None:
+        pending, self._audio = self._audio, None
+        if pending is None:
+            return
+        with self._failing(pending.requests.values()):
+            for row, samples in pending.decoding.audio().items():
+                request, (codes, reason) = pending.requests[row], pending.taken[row]
+                if not np.isfinite(samples).all():
+                    request.finish(not_finite("codec", request.frames_sent - len(codes)))
+                if request.finished:  # and another may have its row by now
+                    continue
+                if isinstance(request, CodecPriming) and request.flushed:
+                    request.codec_state = self._codec.state(row)
+                request.deliver(codes, samples, reason)
 
 
 def _batch_limits(engine: Engine, manifest: Manifest) -> BatchLimits:
-    rows, prefill = manifest.limits.max_batch, manifest.limits.max_prefill
-    if engine.pads_freely:
-        return BatchLimits(rows, prefill, prefill, rows * LARGEST_CHUNK, pads_freely=True)
-    frames = _COSTLY_SAMPLES // manifest.audio.frame_samples
-    return BatchLimits(rows, prefill, min(prefill, _COSTLY_PREFILL), frames, pads_freely=False)
+    limits, gpu, free = manifest.limits, manifest.gpu_limits, engine.pads_freely
+    costly_frames = _COSTLY_SAMPLES // manifest.audio.frame_samples
+    return BatchLimits(
+        rows=limits.max_batch,
+        prefill_alone=limits.max_prefill,
+        prefill_shared=limits.max_prefill if free else min(limits.max_prefill, _COSTLY_PREFILL),
+        codec_frames=gpu.codec_rows * LARGEST_CHUNK if free else costly_frames,
+        pads_freely=free,
+        prefill_rows=gpu.prefill_rows,
+        page_slots=gpu.page_slots,
+        shared_pages=gpu.pages - gpu.pages_for(limits.context),
+    )

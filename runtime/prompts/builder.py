@@ -109,6 +109,7 @@ class PromptBuilder:
             tokens.lead,
             context - taken,
             BASE_SECONDS + seconds,
+            tokens.shared,
         )
 
     def embed(self, tokens: Sequence[int]) -> Array:

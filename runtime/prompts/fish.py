@@ -39,8 +39,9 @@ class Fish:
             opening = f"{_TASK} reference to the following:\n\nText:\n"
             system = self._text(opening, tag + voice.text, "\n\nSpeech:\n")
             system += rows(voice.codes.tolist())
-        turns = self._turn("system", system) + self._turn("user", self._text(inputs.text))
-        return Tokens([*turns, *self._open("assistant"), Position(self._ids.voice)])
+        system = self._turn("system", system)
+        request = *self._turn("user", self._text(inputs.text)), *self._open("assistant")
+        return Tokens([*system, *request, Position(self._ids.voice)], shared=len(system))
 
     def _text(self, *pieces: str) -> list[Position]:
         return texts(token for piece in pieces for token in self._encode(piece))

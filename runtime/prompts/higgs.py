@@ -46,9 +46,8 @@ class Higgs:
         if voice := inputs.reference:
             positions += self._request(voice.text) + rows(self._delayed(voice.codes).tolist())
             positions += texts([ids.audio_end, ids.turn_end])
-        return Tokens(
-            positions + self._request(inputs.text) + rows([[ids.code_start] * ids.codebooks])
-        )
+        request = self._request(inputs.text) + rows([[ids.code_start] * ids.codebooks])
+        return Tokens(positions + request, shared=len(positions))
 
     def _open(self, role: str, content: str = "") -> list[int]:
         ids = self._ids

@@ -43,6 +43,7 @@ class Tokens:
     # positions, and then one to each step's input. The last one repeats.
     trailing_text: list[int] = field(default_factory=lambda: [NO_TEXT])
     lead: int = 1
+    shared: int = 0  # the first positions, which would be the same for any text
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Prompt:
     lead: int
     room: int  # the frames that the context holds after it
     seconds: float  # how long it may take to say
+    shared: int = 0
     codec_start: int = 0  # frames that the codec goes on from, and its state after them
     codec_state: dict[str, Array] = field(default_factory=dict)
 

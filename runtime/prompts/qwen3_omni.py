@@ -52,7 +52,8 @@ class Qwen3Omni:
         ids, request = self.ids, self._encode(f"\n{inputs.instruct or _READ_ALOUD}")
         turn = texts([ids.turn_start, ids.user, *request, ids.turn_end, *self._newline])
         words = self._encode(inputs.text) + self.closing
-        return Tokens(turn + self.reply_opening(inputs.speaker), words)
+        positions = turn + self.reply_opening(inputs.speaker)
+        return Tokens(positions, words, shared=len(positions) - 1)
 
     def reply_opening(self, speaker: str | None) -> list[Position]:
         ids = self.ids

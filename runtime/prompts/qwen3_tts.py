@@ -55,19 +55,20 @@ class Qwen3TTS:
         ids, reference = self._ids, inputs.reference
         role, words = self._reply(inputs.text)
         audio = [Position(codes=[ids.code_start])]
+        transcript: list[int] = []
         if reference and reference.text:
-            words = self._reply(reference.text)[1] + words
+            transcript = self._reply(reference.text)[1]
             audio += rows(reference.codes.tolist())
         positions = texts([*self._instruction(inputs.instruct), ids.turn_start, *role])
         positions += [Position(ids.text_pad, [code]) for code in self._voice(inputs)]
         if reference and reference.speaker is not None:
             positions.append(Position(ids.text_pad, vector=reference.speaker))
         positions.append(Position(ids.text_start, [ids.code_pad]))
-        words.append(ids.text_end)
+        words, shared = [*transcript, *words, ids.text_end], len(positions) + len(transcript)
         if inputs.layout == "whole":
             positions += [Position(word, [ids.code_pad]) for word in words]
             words = []
-        return Tokens(positions + audio, [*words, ids.text_pad], lead=len(audio))
+        return Tokens(positions + audio, [*words, ids.text_pad], len(audio), shared)
 
     def _reply(self, text: str) -> tuple[list[int], list[int]]:
         """The role and the words, encoded together: a leading newline fuses with the role's."""

@@ -21,6 +21,14 @@ class EngineError(TalkportError, RuntimeError):
     """A back end is unavailable, or a stage failed while running."""
 
 
+class StageError(EngineError):
+    """A stage ran, and its results are wrong."""
+
+    def __init__(self, message: str, stage: str = "") -> None:
+        super().__init__(message)
+        self.stage = stage
+
+
 class BusyError(TalkportError, RuntimeError):
     """The queue is full. The same request may work later."""
 

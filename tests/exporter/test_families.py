@@ -9,6 +9,7 @@ import torch
 
 import talkport
 from talkport import Sampling, TalkportError, TalkportWarning
+from talkport.engines.bundle import open_bundle
 from talkport.exporter.families import read_model
 from tests.checkpoints.higgs import CODEC_FOLDER
 from tests.checkpoints.qwen3_omni import THINKER_SHARD
@@ -150,8 +151,8 @@ def test_experts_that_are_not_routed_to_are_not_computed(bundles, target):
         elif ".routed." in tensor.name and values.ndim > 1:
             values.reshape(8, -1)[6:] = np.nan
         tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
-    graph = Rig(bundles("omni-tiny")).manifest.graphs["talker"]
-    feeds = {spec.name: np.ones(spec.sized(2, 1), spec.dtype) for spec in graph.inputs}
+    graph = open_bundle(bundles("omni-tiny", target=target)).manifest.graphs["talker"]
+    feeds = {spec.name: np.ones(spec.sized(2, 1, 2), spec.dtype) for spec in graph.inputs}
     (hidden,) = open_on_kernels(model.SerializeToString()).run(["hidden"], feeds)
     assert np.isfinite(hidden).all()
 

@@ -45,13 +45,12 @@ def test_batched_audio_equals_that_decoded_alone(family, bundles):
     for row in range(3):
         rig.codec.reset(row)
     for sizes in [{0: 1, 1: 7, 2: 3}, {0: 8, 2: 5}, {1: 2}] * 3:
-        for row, samples in rig.codec.decode(
-            {r: codes[done[r] :][:n] for r, n in sizes.items()}
-        ).items():
+        chunks = {row: codes[done[row] :][:size] for row, size in sizes.items()}
+        for row, samples in rig.codec.start(chunks).audio().items():
             audio[row].append(samples)
             done[row] += sizes[row]
     for row in range(3):
-        audio[row].append(rig.codec.decode_alone(row, codes[:0], last=True))
+        audio[row].append(rig.codec.start({row: codes[:0]}, [row]).audio()[row])
     for row, frames in enumerate(done):
         assert snr(rig.decode(codes[:frames], 32), np.concatenate(audio[row])) > 90
 

@@ -49,9 +49,10 @@ class Rig:
 
     def advance(self, row, request):
         """Take one step, and return the call that drew it."""
-        call = self.talker.advance(row)
+        if not request.prefill_left:
+            return self.talker.step([row])
         while request.prefill_left:
-            call = self.talker.advance(row)
+            call = self.talker.prefill([row])
         return call
 
     def solo(self, request, steps, row=0):
@@ -60,6 +61,7 @@ class Rig:
         while len(request.steps) < steps and not (request.stopped or request.finished):
             self.advance(row, request)
         del self.rows[row]
+        self.engine.release(row)
         return np.array(request.steps)
 
     def forced_logits(self, steps, **options):
@@ -79,5 +81,5 @@ class Rig:
         self.codec.reset(row, *(after.codec_start, after.codec_state) if after else ())
         pieces = np.split(codes, range(chunk, len(codes), chunk))
         return np.concatenate(
-            [self.codec.decode_alone(row, p, last=p is pieces[-1]) for p in pieces]
+            [self.codec.start({row: p}, [row] * (p is pieces[-1])).audio()[row] for p in pieces]
         )

@@ -61,7 +61,7 @@ def _alone(rig, prompt, sampling, frames):
     return codes, rig.decode(codes, 8, after=prompt), request.stopped
 
 
-def check_traffic(rig, seed, requests=12):
+def check_traffic(rig, seed, requests=12, arrivals=0.2):
     """Returns how often each situation came up."""
     rng, voices, seen = random.Random(seed), _voices(rig), collections.Counter()
     wishes = [
@@ -76,12 +76,12 @@ def check_traffic(rig, seed, requests=12):
         call = step(talker, rows)
         seen["batched"] += len(rows) > 1
         seen["padded"] += any(row not in running for row in call.rows)
-        seen["paused"] += any(row in running and row not in rows for row in call.rows)
+        seen["paused"] += any(row not in rows for row in running)
         return call
 
     with mock.patch.object(TalkerRunner, "step", watched):
         while True:
-            if len(callers) < requests and rng.random() < 0.2:
+            if len(callers) < requests and rng.random() < arrivals:
                 prompt = (wish := wishes[len(callers)])[0]
                 streamed = len(prompt.trailing_text) > prompt.lead + CLOSING_TOKENS
                 callers.append(Caller.of(rig.manifest, *wish, streamed and rng.random() < 0.7))
@@ -106,6 +106,8 @@ def check_traffic(rig, seed, requests=12):
 def _compare(caller, codes, audio, stopped):
     got = [frame for chunk in caller.chunks for frame in chunk.codes.tolist()]
     heard = np.concatenate([np.empty(0), *(chunk.audio for chunk in caller.chunks)])
+    if isinstance(caller.request.outcome, AssertionError):  # a simulated device's complaint
+        raise caller.request.outcome
     if cancelled := caller.request.outcome == "cancelled":
         codes, audio = codes[: len(got)], audio[: len(heard)]
     else:

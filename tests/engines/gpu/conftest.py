@@ -4,7 +4,9 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import onnxruntime
 import pytest
+import torch
 
 from talkport import TalkportError
 from talkport.engines.bundle import open_bundle
@@ -12,13 +14,16 @@ from talkport.engines.gpu import library
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.cuda import select_gpu
 from tests.engines.gpu.simulated import Simulator
+from tests.engines.gpu.torch_runner.backend import use_torch
 
 DEVICES = {
     "simulated-tensorrt-rtx": ("tensorrt", "tensorrt_rtx"),
     "simulated-tensorrt": ("tensorrt", "tensorrt"),
     "simulated-cuda": ("cuda", "tensorrt_rtx"),
+    "simulated-torch": ("cuda", "torch"),
     "real-tensorrt": ("tensorrt", None),
     "real-cuda": ("cuda", None),
+    "real-torch": ("cuda", None),
 }
 
 
@@ -44,16 +49,19 @@ def _build_for_real(folder):
     Builder(device=0).build(open_bundle(folder))
 
 
-def _skip_unless_usable(target):
-    import onnxruntime
-
+def _skip_unless_usable(device):
     try:
         select_gpu(0)
     except TalkportError as error:
         pytest.skip(str(error))
-    if target == "tensorrt" and not library.is_installed():
+    if device == "real-tensorrt" and not library.is_installed():
         pytest.skip("TensorRT is not installed.")
-    if target == "cuda" and "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+    if device == "real-torch" and not torch.cuda.is_available():
+        pytest.skip("This torch has no CUDA.")
+    if (
+        device == "real-cuda"
+        and "CUDAExecutionProvider" not in onnxruntime.get_available_providers()
+    ):
         pytest.skip("onnxruntime-gpu is not installed.")
 
 
@@ -63,7 +71,9 @@ def _skip_unless_usable(target):
 def gpu(request, monkeypatch, bundles):
     target, flavour = DEVICES[request.param]
     if flavour is None:
-        _skip_unless_usable(target)
+        _skip_unless_usable(request.param)
+    if request.param == "real-torch":
+        use_torch(monkeypatch)
     return GpuUnderTest(target, flavour and Simulator(monkeypatch, flavour), bundles)
 
 

@@ -6,17 +6,19 @@ import os
 import subprocess
 import sys
 
+import msgspec
 import numpy as np
 import onnx
 import pytest
 
 import talkport
-from talkport import TalkportError
+from talkport import TalkportError, TalkportWarning
 from talkport.engines.bundle import open_bundle
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.cuda import Gpu
 from talkport.engines.gpu.library import find_tensorrt
 from talkport.engines.gpu.records import read_record
+from talkport.engines.manifest import Profile
 from tests.engines.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
 from tests.support import GREEDY, contents, error_line, run
@@ -28,7 +30,7 @@ WIDE = "qwen3-tts-wide"
 
 def build(folder, graph):
     bundle = open_bundle(folder)
-    Builder().build_graph(bundle, graph, lambda share: None)
+    Builder().build_graph(bundle, graph)
     assert len(bundle.manifest.graphs[graph].profiles) > 1
     record = read_record(bundle, graph)
     assert record.tensorrt == f"TensorRT-RTX {importlib.metadata.version('tensorrt-rtx')}"
@@ -36,7 +38,7 @@ def build(folder, graph):
     return record
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "int8"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "int8", "fp8"])
 @pytest.mark.parametrize(
     ("graph", "form"), [("talker", "frame"), ("predictor", "frame"), ("predictor", "step")]
 )
@@ -46,7 +48,8 @@ def test_the_decoders_build_without_plugins(bundles, copy_of, precision, graph, 
     model = onnx.load(folder / f"{graph}.onnx", load_external_data=False)
     assert {node.domain for node in model.graph.node} == {""}
     if graph == "talker":
-        _, network, _ = parsed = Builder().parse(open_bundle(folder), graph)
+        bundle = open_bundle(folder)
+        _, network, _ = parsed = Builder().parse(bundle, bundle.manifest.graphs[graph])
         updates = [x for x in network if x.type.name == "KV_CACHE_UPDATE"]
         found = {(layer.get_input(0).name, layer.get_output(0).name) for layer in updates}
         caches = [f"talker_{kind}_{layer}" for kind in ("keys", "values") for layer in (0, 1)]
@@ -64,6 +67,28 @@ def test_profiles_share_one_copy_of_the_weights(bundles, copy_of, max_batch):
     folder = copy_of(bundles("qwen3-tts-heavy", "bf16", target="tensorrt", max_batch=max_batch))
     on_disk = (folder / "talker.onnx.data").stat().st_size
     assert 0.8 < build(folder, "talker").weights_bytes / on_disk < 1.2
+
+
+def test_a_step_does_not_copy_the_cache(bundles, copy_of):
+    """Given to a MatMul, the keys and the values of a layer would each take scratch."""
+    bundle = open_bundle(copy_of(bundles("qwen3-tts-heavy", "bf16", target="tensorrt")))
+    talker = bundle.manifest.graphs["talker"]
+    step = Profile((32, 32, 32), pages=(16, 1024, 4096))
+    bundle.manifest.graphs["talker"] = msgspec.structs.replace(talker, profiles=(step,))
+    Builder().build_graph(bundle, "talker")
+    assert read_record(bundle, "talker").scratch_bytes < talker.cache[0].bytes(1, 1, 4096) / 2
+
+
+def test_fused_attention_that_does_not_build_is_written_out(bundles, copy_of):
+    """TensorRT has no fused kernel for a softmax in a precision of its own."""
+    bundle = open_bundle(copy_of(bundles(WIDE, "bf16", target="tensorrt")))
+    model = onnx.load(path := bundle.folder / "predictor.onnx", load_external_data=False)
+    fused = next(node for node in model.graph.node if node.op_type == "Attention")
+    fused.attribute.append(onnx.helper.make_attribute("softmax_precision", 1))
+    onnx.save(model, path)
+    with pytest.warns(TalkportWarning, match="could not .* without fused attention"):
+        Builder().build_graph(bundle, "predictor")
+    assert read_record(bundle, "predictor").plain
 
 
 @pytest.mark.parametrize(
@@ -108,8 +133,10 @@ def test_export_builds_engines_that_the_executor_accepts(checkpoints, tmp_path, 
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (0, b"", 2)
     info = json.loads(run("talkport", "info", folder, "--json").stdout)
     assert [engine["gpu"] for engine in info["engines"].values()] == [None] * 3
-    # Two layers of keys and values, each 2 heads of 32 floats for 128 slots, and small state.
-    assert 0 < info["gpu_memory"]["stream_bytes"] - 2 * 2 * 2 * 32 * 4 * 128 < 250_000
+    # Two layers of keys and values, each 2 heads of 32 floats. There are 128 slots for each of the
+    # 3 rows and for prefixes, and a spare page. Each row's small state is there three times.
+    cache = 2 * 2 * 2 * 32 * 4 * (4 * 128 + 32)
+    assert 0 < info["gpu_memory"]["stream_bytes"] - cache / 3 < 3 * 250_000
 
     Simulator(monkeypatch).adopt(open_bundle(folder))
     case = load_recording(RECORDED / f"{WIDE}.npz")[0]["plain-whole"]

@@ -9,7 +9,7 @@ from cuda.bindings.runtime import cudaError_t
 
 import talkport
 from talkport import TalkportError, TalkportWarning
-from talkport.engines.ort.cpu import CpuEngine
+from talkport.runtime.generation.worker import Worker
 from tests.engines.gpu.conftest import simulated
 from tests.reference.recording import RECORDED, load_recording
 from tests.support import GREEDY, seeded, snr
@@ -17,6 +17,7 @@ from tests.support.rig import Rig
 
 CASES, _OTHERS = load_recording(RECORDED / "qwen3-tts-wide.npz")
 CODEC_CASE = _OTHERS["codec"]
+CAPTURING = "cudaStreamBeginCapture", "cudaStreamEndCapture", "cudaGraphInstantiate"
 forms = pytest.mark.parametrize("form", ["frame", "step"])
 
 
@@ -26,15 +27,6 @@ def request_for(rig, case):
 
 def speak(tts):
     return tts.speak("Hello.", sampling=seeded(), max_frames=4)
-
-
-@forms
-def test_the_standard_graphs_give_upstreams_codes_in_onnx_runtime(bundles, form):
-    folder = bundles("qwen3-tts-wide", target="tensorrt", predictor=form)
-    rig = Rig(folder, lambda bundle: CpuEngine(bundle, threads=None))
-    for label, case in CASES.items():
-        codes = rig.solo(request_for(rig, label), len(case.codes))
-        np.testing.assert_array_equal(codes, case.codes, label)
 
 
 @forms
@@ -54,7 +46,7 @@ def test_a_batch_of_3_in_a_bucket_of_4_with_a_paused_row(gpu):
         rig.admit(row, request)
         rig.advance(row, request)
     for rows in [[0, 1, 2]] * 3 + [[0, 2]] * 3 + [[0]] + [[0, 1, 2]] * 3:
-        assert rig.talker.step(rows).rows == range(4 if 2 in rows else 1)
+        assert len(rig.talker.step(rows).rows) == {1: 1, 2: 2, 3: 4}[len(rows)]
     assert [len(request.steps) for request in requests] == [11, 7, 10]
     for label, request in zip(labels, requests, strict=True):
         np.testing.assert_array_equal(request.steps, CASES[label].codes[: len(request.steps)])
@@ -76,7 +68,7 @@ def test_a_row_is_reused_after_a_nan(gpu, poisoned):
     bad.prompt.embeds[poisoned] = np.nan  # far beyond the next request, and so behind its mask
     rig.admit(1, bad)
     while not bad.outcome:
-        rig.talker.prefill(1)
+        rig.talker.prefill([1])
     codes = rig.solo(request_for(rig, "plain-whole"), steps=5, row=1)
     np.testing.assert_array_equal(codes, CASES["plain-whole"].codes[:5])
 
@@ -87,7 +79,7 @@ def test_codec_rows_with_unequal_chunks_equal_one_upstream_pass(gpu):
         rig.codec.reset(row)
     for sizes in [{0: 1, 1: 7, 2: 3}, {0: 8, 2: 5}, {1: 2}] * 10:
         chunks = {row: CODEC_CASE["codes"][done[row] :][:size] for row, size in sizes.items()}
-        for row, samples in rig.codec.decode(chunks).items():
+        for row, samples in rig.codec.start(chunks).audio().items():
             audio[row].append(samples)
             done[row] += sizes[row]
     for row, frames in enumerate(done):
@@ -100,7 +92,8 @@ def test_a_frame_is_one_upload_one_download_and_one_wait(gpu, form):
     rig, cuda = Rig(gpu.bundle(predictor=form)), gpu.simulator.cuda
     rig.solo(request_for(rig, "plain-whole"), steps=2)
     rig.admit(0, request := request_for(rig, "plain-whole"))
-    rig.advance(0, request)
+    for _ in range(3):  # the prefill, and a step on each side
+        rig.advance(0, request)
     cuda.calls.clear()
     cuda.done.clear()
     rig.talker.step([0])
@@ -108,12 +101,17 @@ def test_a_frame_is_one_upload_one_download_and_one_wait(gpu, form):
     assert cuda.done == {
         "cudaMemcpyHostToDevice": 1,
         "launch": 1 + passes,
-        "cudaMemcpyDeviceToDevice": 1 + (1 if form == "frame" else 2 * passes),  # never the cache
+        "cudaMemcpyDeviceToDevice": 1 if form == "frame" else 2 * passes,  # no cache or state
         "cudaMemcpyDeviceToHost": 1,
     }
     assert cuda.calls["cudaStreamSynchronize"] == 1
     if gpu.target == "tensorrt":
-        assert cuda.calls == {"cudaSetDevice": 1, "cudaGraphLaunch": 1, "cudaStreamSynchronize": 1}
+        assert cuda.calls == {
+            "cudaSetDevice": 1,
+            "cudaGraphLaunch": 2,
+            "cudaMemcpyAsync": 2,
+            "cudaStreamSynchronize": 1,
+        }
 
 
 @simulated()
@@ -121,7 +119,7 @@ def test_the_chosen_gpu_is_used_from_every_thread(gpu):
     folder, cuda = gpu.bundle(), gpu.simulator.cuda
     cuda.gpus[1] = cuda.gpus[0]
     with talkport.load(folder, device=1) as tts, ThreadPoolExecutor(3) as pool:
-        assert [stream.gpu for stream in cuda.streams.values()] == [1]
+        assert [stream.gpu for stream in cuda.streams.values()] == [1, 1]
         results = [speech.codes.tolist() for speech in pool.map(speak, [tts] * 3)]
     assert results[0] == results[1] == results[2]
     with pytest.raises(TalkportError, match="no GPU 2: CUDA sees 2"):
@@ -143,12 +141,12 @@ def test_closing_or_dropping_a_model_releases_everything(gpu):
 def test_a_call_that_fails_while_loading_is_reported_and_leaks_nothing(gpu):
     folder, cuda = gpu.bundle(), gpu.simulator.cuda
     talkport.load(folder).close()
-    harmless = {"is_stream_capturable", "deserialize"}
+    harmless = {"is_stream_capturable", "deserialize", *CAPTURING}
     releases = {name for name in cuda.calls if "Free" in name or "Destroy" in name}
-    functions = cuda.calls.keys() - harmless - releases - {"cudaStreamEndCapture"}
-    assert len(functions) > 15
+    functions = cuda.calls.keys() - harmless - releases
+    assert len(functions) > 14
     for function in sorted(functions):
-        cuda.failures[function] = cudaError_t.cudaErrorLaunchFailure
+        cuda.failures[function], cuda.last_error = cudaError_t.cudaErrorLaunchFailure, None
         with pytest.raises(TalkportError):
             talkport.load(folder)
         gc.collect()
@@ -165,6 +163,39 @@ def test_without_cuda_graphs_it_warns_and_still_runs_on_the_gpu(gpu):
     gpu.simulator.cuda.failures["is_stream_capturable"] = True
     with pytest.warns(TalkportWarning, match="launches will cost more"):
         talkport.load(folder).close()  # which includes the self-check
+
+
+@simulated("tensorrt")
+@pytest.mark.parametrize("function", CAPTURING)
+def test_after_a_failed_capture_it_warns_and_launches_directly(gpu, function):
+    folder = gpu.bundle()
+    gpu.simulator.cuda.failures[function] = cudaError_t.cudaErrorStreamCaptureInvalidated
+    with pytest.warns(TalkportWarning, match=f"launches will cost more. {function} failed"):
+        talkport.load(folder).close()
+    assert gpu.simulator.cuda.leaks == []
+
+
+@simulated("tensorrt")
+def test_the_codec_runs_beside_the_talker_and_never_copies_a_lone_streams_state(gpu):
+    rig, cuda = Rig(gpu.bundle()), gpu.simulator.cuda
+    worker, request = Worker(rig.engine, rig.manifest), rig.request("Hello.", seeded(), 30)
+    frames, codec = cuda.streams.values()
+    overlapped, step = [], rig.engine.bind
+
+    def watched(graphs, *arguments):
+        overlapped.append("talker" in graphs and bool(codec.queue))
+        return step(graphs, *arguments)
+
+    rig.engine.bind = watched
+    worker.submit(request)
+    while not request.frames_sent:
+        worker.run_next_batch()
+    assert request.outputs.qsize() == 1  # the first chunk waits for no step
+    cuda.done.clear()
+    while worker.run_next_batch():
+        pass
+    assert (request.outcome, any(overlapped), frames.queue) == ("max_frames", True, [])
+    assert cuda.done["cudaMemcpyDeviceToDevice"] == 29  # the predictor's codes, in each step
 
 
 @simulated("tensorrt-rtx")

@@ -9,12 +9,12 @@ from talkport.engines.bundle import open_bundle
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.records import read_record
 from talkport.exporter.verify import verify
-from tests.engines.gpu.conftest import one_simulated_and_all_real
+from tests.engines.gpu.conftest import one_simulated_and_all_real, simulated
 from tests.engines.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
 from tests.support import FAMILIES, GREEDY, snr
 from tests.support.rig import Rig
-from tests.support.traffic import check_seeds
+from tests.support.traffic import check_seeds, check_traffic
 
 
 @pytest.mark.filterwarnings("ignore:.*the model stopped before")  # as upstream did, in silence
@@ -29,8 +29,14 @@ def test_codes_audio_and_ending_equal_upstreams(gpu, family):
             assert snr(case.audio, speech.audio) >= 60
 
 
-@one_simulated_and_all_real
+@simulated("torch")
 @pytest.mark.parametrize("family", FAMILIES)
+def test_the_torch_runner_gives_each_request_its_solo_codes(gpu, family):
+    check_traffic(Rig(gpu.bundle(family)), seed=0)
+
+
+@one_simulated_and_all_real
+@pytest.mark.parametrize("family", [*FAMILIES, "qwen3-tts-base"])
 def test_random_traffic_gives_each_request_its_solo_codes(gpu, family):
     check_seeds(Rig(gpu.bundle(family)), range(2))
 
@@ -45,7 +51,7 @@ def test_engines_build_without_plugins(
     # The codec is the same at every precision.
     for name, graph in bundle.manifest.graphs.items():
         if name != "codec" or precision == "bf16":
-            Builder().build_graph(bundle, name, lambda share: None)
+            Builder().build_graph(bundle, name)
             assert read_record(bundle, name).weights_bytes > 0
         nodes = onnx.load(bundle.folder / graph.file, load_external_data=False).graph.node
         assert {node.domain for node in nodes} == {""}

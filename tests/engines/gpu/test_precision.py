@@ -23,9 +23,12 @@ def check(folder, checkpoints):
 
 
 # fp16 keeps 11 bits, bf16 and int8 about 8. The errors of a dozen roundings add up, and sharp
-# attention magnifies them: allow 20 and 10 units in the last place.
+# attention magnifies them: allow 20 and 10 units in the last place. fp8 keeps 4 bits, but only in
+# three of a layer's products: allow 3.
 @one_simulated_and_all_real
-@pytest.mark.parametrize(("precision", "limit"), [("fp16", 0.01), ("bf16", 0.04), ("int8", 0.04)])
+@pytest.mark.parametrize(
+    ("precision", "limit"), [("fp16", 0.01), ("bf16", 0.04), ("int8", 0.04), ("fp8", 0.19)]
+)
 def test_with_spikes_the_graphs_stay_finite_and_near_fp32(gpu, checkpoints, precision, limit):
     if precision not in PRECISIONS[gpu.target]:
         pytest.skip(f"The target {gpu.target} has no {precision}.")

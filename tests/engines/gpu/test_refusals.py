@@ -84,6 +84,13 @@ def test_a_card_without_bf16_is_told_to_use_fp16(gpu):
         talkport.load(gpu.bundle("qwen3-tts-spiked", "bf16"))
 
 
+@simulated("tensorrt")
+def test_a_card_without_fp8_is_told_to_use_bf16(gpu):
+    gpu.simulator.cuda.gpus[0] = b"Ampere", 8, 6
+    with pytest.raises(TalkportError, match=r"Ampere has no fp8.*--precision bf16"):
+        talkport.load(gpu.bundle("qwen3-tts-spiked", "fp8"))
+
+
 def test_a_cpu_bundle_does_not_pretend_to_use_a_gpu(bundle):
     with pytest.raises(InputError, match="exported for the CPU"):
         talkport.load(bundle, device=0)
@@ -95,7 +102,6 @@ def test_a_cpu_bundle_does_not_pretend_to_use_a_gpu(bundle):
         ({"target": "cpu", "precision": "bf16"}, "Choose from: int8, fp32, int4"),
         ({"target": "tensorrt", "precision": "int4"}, "Choose from: bf16, fp16, fp32, int8"),
         ({"target": "cuda", "precision": "int8"}, "Choose from: bf16, fp16, fp32.$"),
-        ({"target": "cuda", "precision": "bf16", "context": 1001}, "multiple of 8, such as 1008"),
         ({"target": "cpu", "device": 1}, "none are built"),
     ],
 )

@@ -3,17 +3,21 @@
 import inspect
 import re
 
-import numpy as np
 import onnxruntime
 import pytest
 from cuda.bindings import runtime as real_runtime
 
-from talkport.engines.gpu import executor, tensorrt
-from talkport.engines.gpu.cuda import Device
+from talkport.engines.gpu import lane, tensorrt
+from talkport.engines.gpu.cuda import Device, Stream
+from talkport.engines.gpu.executor import GpuCall
+from talkport.engines.gpu.pages import PagePool
+from talkport.engines.gpu.state import StateBuffers
+from talkport.runtime.generation import prefixes
 from tests.engines.gpu.conftest import simulated
 from tests.engines.gpu.simulated import Simulator
 from tests.engines.gpu.simulated.cuda_runtime import CudaRuntime, Violation
 from tests.support.rig import Rig
+from tests.support.traffic import check_seeds
 
 
 def public(cls):
@@ -51,29 +55,47 @@ def test_onnx_runtime_methods_are_those_of_onnxruntime(monkeypatch):
             )
 
 
+def _share_scratch(backend, *arguments, make=tensorrt.TensorRTBackend._make_context):
+    backend._scratch["codec"] = backend._scratch["talker"]
+    return make(backend, *arguments)
+
+
+def _one_side(buffers, *arguments, make=StateBuffers.__init__):
+    make(buffers, *arguments)
+    buffers.addresses[1] = buffers.addresses[0]
+
+
+def _nothing(*arguments):
+    pass
+
+
 MISTAKES = {
-    "is not aligned": (executor, "ALIGNMENT", 4),
-    "is not aliased": (executor, "_in_place", lambda spec: False),
-    "outside the profile": (tensorrt, "choose_profile", lambda *arguments: 0),
-    "captured before a finished run": (Device, "synchronize", lambda self: None),
+    "alignment": (lane, "ALIGNMENT", 4, "is not aligned"),
+    "profile": (tensorrt, "choose_profile", lambda *arguments: 0, "outside the profile"),
+    "no warm-up": (Stream, "synchronize", _nothing, "captured before a finished run"),
+    "shared scratch": (tensorrt.TensorRTBackend, "_make_context", _share_scratch, "streams race"),
+    "state in place": (StateBuffers, "__init__", _one_side, "two tensors overlap"),
+    "audio read early": (GpuCall, "done", lambda call: setattr(call, "wait", _nothing) or True, ""),
+    "stale state": (StateBuffers, "clear", _nothing, ""),
+    "state left behind": (StateBuffers, "_move", _nothing, ""),
+    "page left behind": (PagePool, "_copy", _nothing, ""),
+    "another's prefix": (prefixes, "_key", lambda request: b"", ""),
 }
 
 
 @simulated("tensorrt-rtx")
-@pytest.mark.parametrize("rule", MISTAKES)
-def test_a_mistake_in_the_executor_is_caught(gpu, monkeypatch, rule):
-    folder = gpu.bundle()
-    monkeypatch.setattr(*MISTAKES[rule])
-    rig = Rig(folder)
-    with pytest.raises(Violation, match=rule):  # noqa: PT012
-        rig.codec.reset(0)
-        rig.codec.decode({0: np.zeros((1, 4), np.int32)})
-        rig.solo(rig.request("Hello."), steps=2)
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_in_the_executor_is_caught(gpu, monkeypatch, mistake):
+    """By one of the simulator's rules, or by speech that differs from the request's own alone."""
+    folder, (*change, rule) = gpu.bundle(), MISTAKES[mistake]
+    monkeypatch.setattr(*change)
+    with pytest.raises(Violation if rule else AssertionError, match=rule or None):
+        check_seeds(Rig(folder), range(2))
 
 
 def test_nothing_arrives_before_a_synchronise_and_a_graph_is_frozen(monkeypatch):
     Simulator(monkeypatch)
-    device = Device(0)
+    device = Device(0).stream_of("talker")
     host, address = device.allocate_pinned(3), device.allocate(1)
     places = [1]
 

@@ -35,7 +35,7 @@ def test_paused_half_prefilled_and_free_rows_keep_their_state(rig, solos):
     rig.talker.step([0, 3])  # around two free rows
     for row in 1, 2:
         rig.admit(row, requests[row])
-        rig.talker.prefill(row)
+        rig.talker.prefill([row])
     assert long.prefill_left
     assert len(paused.steps) == 1
     for _ in range(3):
@@ -57,7 +57,7 @@ def test_any_order_of_arrivals_pauses_and_reuse_gives_the_solo_codes(rig, solos,
             held[row] = which, rig.request(**REQUESTS[which])
             rig.admit(row, held[row][1])
         if held[row][1].prefill_left:
-            rig.talker.prefill(row)
+            rig.talker.prefill([row])
         if rows := [r for r in running if r in held and 0 < len(held[r][1].steps) < FRAMES]:
             rig.talker.step(rows)
         for which, request in held.values():
@@ -90,7 +90,7 @@ def test_codec_rows_with_unequal_chunks_equal_their_solo_runs(rig, calls):
         rig.codec.reset(row)
     for sizes in calls[:15]:
         chunks = {row: codes[row, done[row] : done[row] + size] for row, size in sizes.items()}
-        for row, samples in rig.codec.decode(chunks).items():
+        for row, samples in rig.codec.start(chunks).audio().items():
             audio[row].append(samples)
             done[row] += sizes[row]
     for row in np.flatnonzero(done):

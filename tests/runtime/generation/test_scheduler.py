@@ -1,5 +1,6 @@
 """What the scheduler runs, and in which order. There is no model: a batch only moves counters."""
 
+import itertools
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -19,11 +20,20 @@ MANIFEST = SimpleNamespace(
     sampling=SamplingDefaults(Filters(1, 0, 1)),
     graphs={},
 )
-LIMITS = BatchLimits(4, prefill_alone=128, prefill_shared=64, codec_frames=8, pads_freely=False)
+LIMITS = BatchLimits(
+    4,
+    prefill_alone=128,
+    prefill_shared=64,
+    codec_frames=8,
+    pads_freely=False,
+    prefill_rows=1,
+    page_slots=32,
+    shared_pages=1000,
+)
 
 
-def make_request(tokens=10, frames=100, live=False):
-    prompt = Prompt(np.zeros((tokens, 0)), None, np.zeros((CLOSING_TOKENS + 1, 0)), 1, 500, 10)
+def make_request(tokens=10, frames=100, live=False, seconds=10):
+    prompt = Prompt(np.zeros((tokens, 0)), None, np.zeros((CLOSING_TOKENS + 1, 0)), 1, 500, seconds)
     return Request(MANIFEST, prompt, Sampling(seed=0), frames, text_open=live)
 
 
@@ -47,6 +57,8 @@ class Simulation:
             for row in batch.rows:
                 assert not self.running[row].finished
                 getattr(self, f"_{batch.kind}")(self.running[row], batch)
+            filled = [-(-r.position // self.limits.page_slots) for r in self.running.values()]
+            assert sum(filled[1:]) <= self.limits.shared_pages
         return batch
 
     def run(self, until):
@@ -62,8 +74,9 @@ class Simulation:
 
     def _prefill(self, request, batch):
         most = self.limits.prefill_shared if len(self.running) > 1 else self.limits.prefill_alone
-        assert 0 < batch.tokens <= min(request.prefill_left, most)
-        request.position += batch.tokens
+        assert 0 < batch.tokens <= most
+        assert len(batch.rows) <= self.limits.prefill_rows
+        request.position += min(request.prefill_left, batch.tokens)
         if request.prefill_left:
             request.position -= 1  # the pieces overlap by a token
         else:
@@ -92,16 +105,23 @@ EVENTS = st.lists(
 
 
 @settings(max_examples=150)
-@given(EVENTS, st.integers(1, 5), st.sampled_from([1, 8, 32]), st.booleans())
-def test_in_any_traffic_each_request_gets_all_its_frames(events, rows, codec_frames, pads_freely):
-    simulation = Simulation(rows=rows, codec_frames=codec_frames, pads_freely=pads_freely)
+@given(
+    EVENTS,
+    st.integers(1, 5),
+    st.sampled_from([1, 8, 32]),
+    st.booleans(),
+    st.sampled_from([0, 9, 1000]),
+)
+def test_in_any_traffic_each_request_gets_all_its_frames(events, rows, codec_frames, gpu, pages):
+    limits = {"pads_freely": gpu, "prefill_rows": 3 if gpu else 1, "shared_pages": pages}
+    simulation = Simulation(rows=rows, codec_frames=codec_frames, **limits)
     wanted, admitted = {}, []
 
     def tick():
         batch = simulation.tick()
         if batch and batch.kind == "reset":
             admitted.append(simulation.running[batch.rows[0]])
-        elif simulation.scheduler.waiting:
+        elif simulation.scheduler.waiting and pages == 1000:
             assert len(simulation.running) == rows  # nobody waits beside a free row
         if not batch:
             assert all(r.starved and not r.frames_pending for r in simulation.running.values())
@@ -133,6 +153,30 @@ def test_in_any_traffic_each_request_gets_all_its_frames(events, rows, codec_fra
         assert request.outcome == "cancelled" or (
             request.finished and request.frames_sent == frames
         )
+
+
+@given(st.integers(0, 12), st.lists(st.integers(0, 3), max_size=60))
+def test_live_texts_that_outgrow_the_cache_all_finish(pages, turns):
+    simulation = Simulation(shared_pages=pages, pads_freely=True)
+    requests = [simulation.add(frames=None, live=True, seconds=0.5) for _ in range(4)]
+    for turn in turns:
+        requests[turn].add_text(MoreText(np.zeros((10, 0)), 0.8))
+        for _ in range(8):
+            simulation.tick()
+    for request in requests:
+        request.add_text(MoreText(np.zeros((0, 0)), 0, last=True))
+    while simulation.tick():
+        pass
+    assert all(request.outcome in ("budget", "context") for request in requests)
+
+
+def test_on_a_gpu_a_step_comes_between_two_codec_calls():
+    simulation = Simulation(pads_freely=True, codec_frames=8, prefill_rows=4)
+    requests = [simulation.add() for _ in range(4)]
+    calls = simulation.run(lambda: all(request.frames_sent > 60 for request in requests))
+    assert calls[4] == ("prefill", [0, 1, 2, 3])
+    kinds = [kind for kind, _ in calls[-20:]]
+    assert ("codec", "codec") not in itertools.pairwise(kinds)
 
 
 @given(st.lists(st.integers(2, 400), min_size=1, max_size=6))

@@ -30,6 +30,9 @@ def api(method):
     def call(self, *arguments):
         self.calls[method.__name__] += 1
         if error := self.failures.pop(method.__name__, None):
+            self.last_error = error
+            if method.__name__ == "cudaStreamEndCapture":  # which ends it all the same
+                self.streams[arguments[0]].capture = None
             return error, None
         result = method(self, *arguments)
         return (SUCCESS,) if result is None else (SUCCESS, result)
@@ -48,6 +51,7 @@ class CudaRuntime:
         self.calls = Counter()  # what the host asked for
         self.done = Counter()  # what the device did
         self.failures = {}  # a function's name, to the error that its next call returns
+        self.last_error = None  # which a library would take for its own
         self.memory, self.pinned, self.streams, self.graphs = {}, {}, {}, {}
         self.libraries = set()  # live objects of TensorRT and ONNX Runtime
         self._handles = itertools.count(1)
@@ -62,17 +66,23 @@ class CudaRuntime:
         return getattr(self._current, "index", 0)
 
     def view(self, address, size):
-        start = max((a for a in self.memory if a <= address), default=None)
-        require(
-            start and address + size <= start + len(self.memory[start]), "outside device memory"
-        )
+        start = _block_of(address)
+        require(address + size <= start + len(self.memory.get(start, ())), "outside device memory")
         return self.memory[start][address - start :][:size]
 
-    def enqueue(self, stream, work):
+    def enqueue(self, stream, work, addresses=()):
+        """`addresses` are on the device, one or more in each allocation that `work` uses."""
         require(stream in self.streams, "not a live stream of our own")
         state = self.streams[stream]
         require(state.gpu == self.current_gpu, "the stream is not on this thread's current GPU")
-        (state.queue if state.capture is None else state.capture).append(work)
+        blocks = set(map(_block_of, addresses))
+        if state.capture is not None:
+            state.capture.append((work, blocks))
+            return
+        for other in self.streams.values():
+            require(other is state or not other.blocks & blocks, "two streams race for a buffer")
+        state.queue.append(work)
+        state.blocks |= blocks
 
     def capturing(self, stream):
         return self.streams[stream].capture is not None
@@ -115,7 +125,7 @@ class CudaRuntime:
 
     @api
     def cudaMemsetAsync(self, devPtr, value, count, stream):
-        self.enqueue(stream, lambda: self.view(devPtr, count).fill(value))
+        self.enqueue(stream, lambda: self.view(devPtr, count).fill(value), [devPtr])
 
     @api
     def cudaMemcpyAsync(self, dst, src, count, kind, stream):
@@ -133,13 +143,32 @@ class CudaRuntime:
             side(dst)[:] = side(src)
 
         require(host or abs(dst - src) >= count, "a copy overlaps itself")
-        self.enqueue(stream, copy)
+        self.enqueue(stream, copy, {dst, src} - {host})
 
     @api
-    def cudaStreamCreateWithFlags(self, flags):
-        stream = next(self._handles)
-        self.streams[stream] = SimpleNamespace(gpu=self.current_gpu, queue=[], capture=None)
+    def cudaMemcpy2DAsync(self, dst, dpitch, src, spitch, width, height, kind, stream):
+        require(kind == Kind.cudaMemcpyDeviceToDevice, "only copies on the device are simulated")
+        require(width <= min(dpitch, spitch, abs(dst - src)), "a copy overlaps itself")
+
+        def copy():
+            self.done["cudaMemcpy2D"] += 1
+            for i in range(height):
+                self.view(dst + i * dpitch, width)[:] = self.view(src + i * spitch, width)
+
+        self.enqueue(stream, copy, [dst, src])
+
+    @api
+    def cudaStreamCreateWithPriority(self, flags, priority):
+        stream, gpu = next(self._handles), self.current_gpu
+        self.streams[stream] = SimpleNamespace(gpu=gpu, queue=[], blocks=set(), capture=None)
         return stream
+
+    def cudaStreamQuery(self, stream):
+        return (real.cudaError_t.cudaErrorNotReady if self.streams[stream].queue else SUCCESS,)
+
+    def cudaGetLastError(self):
+        error, self.last_error = self.last_error, None
+        return (error or SUCCESS,)
 
     @api
     def cudaStreamSynchronize(self, stream):
@@ -147,6 +176,7 @@ class CudaRuntime:
         queue = self.streams[stream].queue
         while queue:
             queue.pop(0)()
+        self.streams[stream].blocks.clear()
 
     @api
     def cudaStreamDestroy(self, stream):
@@ -167,13 +197,15 @@ class CudaRuntime:
     def cudaGraphInstantiate(self, graph, flags):
         executable = next(self._handles)
         self.graphs[executable] = tuple(self.graphs[graph])
+        for work, _ in self.graphs[graph]:
+            getattr(work, "freeze", lambda: None)()
         return executable
 
     @api
     def cudaGraphLaunch(self, graphExec, stream):
         require(isinstance(self.graphs[graphExec], tuple), "the graph was not instantiated")
-        for work in self.graphs[graphExec]:
-            self.enqueue(stream, work)
+        for work, blocks in self.graphs[graphExec]:
+            self.enqueue(stream, work, blocks)
 
     @api
     def cudaGraphDestroy(self, graph):
@@ -187,5 +219,10 @@ class CudaRuntime:
         require(not any(map(self.capturing, self.streams)), "not allowed during a capture")
 
     def _require_idle(self):
-        if len(self.streams) == 1:  # with two models loaded, the other may well be busy
-            require(not next(iter(self.streams.values())).queue, "freed while work is queued")
+        if len(self.streams) <= 2:  # with two models loaded, the other may well be busy
+            require(not any(s.queue for s in self.streams.values()), "freed while work is queued")
+
+
+def _block_of(address):
+    """The start of the allocation that a device address is in."""
+    return (address >> 40 << 40) + 256

@@ -4,32 +4,39 @@ import functools
 import itertools
 import math
 
-import numpy as np
-import onnx
+import onnx_ir as ir
 import onnxruntime
-from onnx.reference import ReferenceEvaluator
+import torch
+from onnx_ir.tensor_adapters import to_torch_dtype
 
 from tests.engines.gpu.simulated.cuda_runtime import require
-
-_HALF_TYPES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+from tests.engines.gpu.torch_runner.graph import TorchGraph
 
 
 class SimulatedGraph:
-    def __init__(self, path):
-        self._model = model = onnx.load(path)
-        self.inputs = {value.name: _describe(value) for value in model.graph.input}
-        self.outputs = {value.name: _describe(value) for value in model.graph.output}
-        scatters = (node for node in model.graph.node if node.op_type == "TensorScatter")
-        self.aliases = {node.output[0]: node.input[0] for node in scatters}
+    def __init__(self, path, *, tf32=False):
+        self._path, self._model, self._tf32 = path, ir.load(path), tf32
+        graph = self._model.graph
+        self.inputs = {value.name: _describe(value) for value in graph.inputs}
+        self.outputs = {value.name: _describe(value) for value in graph.outputs}
+        scatters = (node for node in graph if node.op_type == "TensorScatter")
+        self.aliases = {node.outputs[0].name: node.inputs[0].name for node in scatters}
 
     @functools.cached_property
-    def _runner(self):
-        # ONNX Runtime's CPU provider would widen 16-bit types, and so hide an overflow.
-        if any(weight.data_type in _HALF_TYPES for weight in self._model.graph.initializer):
-            return ReferenceEvaluator(self._model)
+    def _run(self):
+        # ONNX Runtime's CPU provider would widen the narrow types, and so hide an overflow.
+        weights = self._model.graph.initializers.values()
+        if self._tf32 or any(weight.dtype.bitwidth < 32 for weight in weights):
+            return TorchGraph(self._model, "cpu", tf32=self._tf32).run
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        return onnxruntime.InferenceSession(self._model.SerializeToString(), options)
+        session = onnxruntime.InferenceSession(self._path, options)
+
+        def run(inputs):
+            results = session.run(list(self.outputs), {n: x.numpy() for n, x in inputs.items()})
+            return dict(zip(self.outputs, map(torch.from_numpy, results), strict=True))
+
+        return run
 
     def launch(self, cuda, shapes, addresses):
         """Check a launch, and return the work that it queues. Later changes do not reach it."""
@@ -45,7 +52,8 @@ class SimulatedGraph:
             require(addresses.get(name), f"{name} has no address")
             require(addresses[name] % 256 == 0, f"{name} is not aligned")
             shape = [sizes.get(axis, axis) for axis in axes]
-            layout[name] = addresses[name], math.prod(shape) * dtype.itemsize, dtype, shape
+            size = math.prod(shape) * dtype.itemsize
+            layout[name] = addresses[name], int(size), to_torch_dtype(dtype), shape
         for output, source in self.aliases.items():
             require(addresses[output] == addresses[source], f"{output} is not aliased")
         spans = sorted(span[:2] for name, span in layout.items() if name not in self.aliases)
@@ -54,16 +62,15 @@ class SimulatedGraph:
 
         def work():
             cuda.done["launch"] += 1
-            views = {n: cuda.view(a, s).view(t).reshape(d) for n, (a, s, t, d) in layout.items()}
-            with np.errstate(all="ignore"):
-                results = self._runner.run(None, {name: views[name].copy() for name in self.inputs})
-            for name, result in zip(self.outputs, results, strict=True):
-                views[name][...] = result
+            views = {
+                name: torch.from_numpy(cuda.view(address, size)).view(dtype).view(shape)
+                for name, (address, size, dtype, shape) in layout.items()
+            }
+            for name, result in self._run({n: views[n].clone() for n in self.inputs}).items():
+                views[name].copy_(result)
 
         return work
 
 
 def _describe(value):
-    tensor = value.type.tensor_type
-    axes = [axis.dim_param or axis.dim_value for axis in tensor.shape.dim]
-    return onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type), axes
+    return value.dtype, [axis if isinstance(axis, int) else axis.value for axis in value.shape]

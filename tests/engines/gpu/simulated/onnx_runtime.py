@@ -4,7 +4,6 @@ import threading
 import weakref
 from types import SimpleNamespace
 
-import onnx
 import onnxruntime as real
 
 from tests.engines.gpu.simulated.cuda_runtime import require
@@ -22,7 +21,7 @@ def make_onnxruntime(cuda, version):
         def bind_input(self, name, device_type, device_id, element_type, shape, buffer_ptr):
             dtype, _ = (self._graph.inputs | self._graph.outputs)[name]
             require((device_type, device_id) == ("cuda", self._gpu), f"{name} is not on the GPU")
-            require(onnx.helper.tensor_dtype_to_np_dtype(element_type) == dtype, "the wrong type")
+            require(element_type == dtype, "the wrong type")
             self._shapes[name], self._addresses[name] = shape, buffer_ptr
 
         bind_output = bind_input
@@ -33,7 +32,7 @@ def make_onnxruntime(cuda, version):
             self._captures = settings["enable_cuda_graph"] == "1"
             if self._captures and module.refuses_cuda_graphs:
                 raise RuntimeError("This session cannot use the graph capture feature")
-            self._graph = SimulatedGraph(path_or_bytes)
+            self._graph = SimulatedGraph(path_or_bytes, tf32=settings["use_tf32"] == "1")
             self._gpu, self._stream = (
                 int(settings["device_id"]),
                 int(settings["user_compute_stream"]),
@@ -53,12 +52,13 @@ def make_onnxruntime(cuda, version):
             require(len(self._threads) == 1, "each thread would capture again, and keep that")
             graph_id = run_options.get_run_config_entry("gpu_graph_id")
             work = self._graph.launch(cuda, iobinding._shapes, iobinding._addresses)
+            used = iobinding._addresses.values()
             if self._captures and graph_id != "-1":
                 if graph_id not in self._captured:
                     self._captured[graph_id] = work
-                    cuda.enqueue(self._stream, work)  # it runs once more before it captures
+                    cuda.enqueue(self._stream, work, used)  # it runs once more before it captures
                 work = self._captured[graph_id]  # whatever is bound now
-            cuda.enqueue(self._stream, work)
+            cuda.enqueue(self._stream, work, used)
             if run_options.get_run_config_entry("disable_synchronize_execution_providers") != "1":
                 cuda.cudaStreamSynchronize(self._stream)
 

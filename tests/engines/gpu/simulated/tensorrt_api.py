@@ -112,6 +112,7 @@ def make_tensorrt(flavour, cuda, engines):
 
         def execute_async_v3(self, stream_handle):
             require(self._scratch, "no scratch memory")
+            require(not cuda.last_error, "an earlier error was not cleared")
             if cuda.capturing(stream_handle):
                 require(self._warm, "captured before a finished run at these shapes")
                 eager = real.DynamicShapesKernelSpecializationStrategy.EAGER
@@ -119,7 +120,6 @@ def make_tensorrt(flavour, cuda, engines):
                     self._config and self._config.dynamic_shapes_kernel_specialization_strategy
                 )
                 require(not rtx or strategy == eager, "generic kernels were captured")
-                self._captured = True
             else:
                 require(not self._captured, "a captured context was launched by itself")
             launch = self._graph.launch(cuda, self._shapes, self._addresses)
@@ -131,9 +131,10 @@ def make_tensorrt(flavour, cuda, engines):
                 launch()
                 context()._warm = True
 
+            work.freeze = lambda: setattr(context(), "_captured", True)
             if not succeeds("execute_async_v3"):
                 return False
-            cuda.enqueue(stream_handle, work)
+            cuda.enqueue(stream_handle, work, [scratch, *self._addresses.values()])
             return True
 
         def _change(self):

@@ -1,0 +1,32 @@
+"""Puts a stage that a GPU computes wrongly into its plain form."""
+
+from dataclasses import replace
+
+import msgspec
+
+from talkport.engines.bundle import Bundle
+from talkport.engines.gpu.builder import Builder
+from talkport.engines.gpu.records import read_record
+from talkport.errors import EngineError, StageError
+from talkport.warnings import warn
+
+
+def fall_back(bundle: Bundle, failure: StageError, device: int | None) -> Bundle | None:
+    """The bundle to open instead, or None if the stage has no plainer form than it had."""
+    stage, manifest = failure.stage, bundle.manifest
+    graph = manifest.graphs[stage]
+    record = read_record(bundle, stage)
+    if graph == graph.plain or (record and record.plain):
+        return None
+    warn(f"The self-check failed: {failure} Trying the {stage} without {graph.shortcut}.")
+    if manifest.target == "cuda":
+        graphs = manifest.graphs | {stage: graph.plain}
+        return replace(bundle, manifest=msgspec.structs.replace(manifest, graphs=graphs))
+    try:
+        Builder(device or 0).build_graph(bundle, stage, plain=True)
+    except OSError as error:
+        raise EngineError(
+            f"Cannot write the {stage}'s new engine in {bundle.folder}: {error.strerror}. "
+            "Load a copy of the bundle that can be written to."
+        ) from error
+    return bundle

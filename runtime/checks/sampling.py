@@ -1,0 +1,73 @@
+"""Checks the codes that a device samples, by drawing them again from the logits that it reports."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from talkport.engines.manifest import Filters, Manifest
+from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.generation.request import Request
+from talkport.runtime.generation.talker import TalkerRunner
+from talkport.types import Array
+
+# The families differ in whether temperature comes before top-p, so no trial has both.
+_TRIALS = [Filters(temperature=2, top_k=8, top_p=1), Filters(temperature=1, top_k=0, top_p=0.7)] * 2
+_ROUNDING = 1e-4  # of a cumulative probability in float32
+
+
+def count_wrong_draws(
+    talker: TalkerRunner, manifest: Manifest, requests: Mapping[int, Request], drawable: Array
+) -> dict[str, int]:
+    """By stage. The `requests`, which are under way, take their next step several times over.
+
+    `drawable` says which of the talker's codes its rules allow at that step.
+    """
+    wrong, last = dict.fromkeys(manifest.frame_graphs, 0), max(requests)
+    step = len(requests[last].steps)
+    for trial, filters in enumerate(_TRIALS):
+        for row, request in requests.items():
+            _set_draws(request, filters, seed=row * len(_TRIALS) + trial)
+        call = talker.step(requests.keys())
+        index = call.rows.index(last)
+        draws = zip(call.arrays["frame"][index], requests[last].draws.uniform[step], strict=True)
+        for stage in wrong:
+            logits = call.read(f"{stage}_logits")[index]
+            for scores in np.where(drawable, logits, -np.inf) if stage == "talker" else logits:
+                wrong[stage] += not could_draw(scores, filters, *next(draws))
+        for request in requests.values():
+            del request.steps[step:]
+            request.position, request.stopped = request.position - 1, False
+    return wrong
+
+
+def could_draw(logits: Array, filters: Filters, code: int, uniform: float) -> bool:
+    """Whether `code` is the one that docs/bundle.md says `uniform` gives."""
+    weights = np.exp((logits.astype(np.float64) - logits.max()) / filters.temperature)
+    best = np.sort(weights)[::-1]
+    counts = [filters.top_k]
+    if not filters.top_k:
+        # Fish drops the code that crosses top-p, and rounding may change which one that is.
+        nucleus = int(np.sum(best.cumsum() - best < filters.top_p * best.sum()))
+        counts = [nucleus - 2, nucleus - 1, nucleus, nucleus + 1]
+    for count in np.clip(counts, 1, len(best)):
+        kept = np.where(weights >= best[count - 1], weights, 0)
+        if 0 <= code < len(kept) and kept[code]:
+            low, high = kept[:code].sum() / kept.sum(), kept[: code + 1].sum() / kept.sum()
+            if low - _ROUNDING <= uniform <= high + _ROUNDING:
+                return True
+    return False
+
+
+def _set_draws(request: Request, filters: Filters, seed: int) -> None:
+    shape = len(request.steps) + 1, request.draws.uniform.shape[1]
+    given = np.array([filters.temperature, filters.top_k, filters.top_p], np.float32)
+    request.draws = replace(
+        request.draws,
+        talker_filters=given,
+        predictor_filters=given,
+        penalty=1,
+        uniform=uniforms(seed, *shape),
+        redraw=np.full(shape, -1),
+        forced=np.full(shape, -1),
+    )

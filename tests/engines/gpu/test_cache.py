@@ -1,0 +1,133 @@
+"""The paged KV cache, the state buffers, and what a call costs."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from talkport.engines.gpu.pages import PagePool
+from talkport.engines.gpu.profiles import round_up, round_up_pages
+from talkport.engines.gpu.state import StateBuffers
+from talkport.engines.manifest import GpuLimits, Role, TensorSpec
+from talkport.runtime.generation.worker import Worker
+from tests.engines.gpu.conftest import one_simulated_and_all_real, simulated
+from tests.support import FAMILIES, seeded
+from tests.support.rig import Rig
+from tests.support.traffic import Caller, check_traffic
+
+
+class Memory:
+    """A stream whose memory is a number for each 4 bytes, and that counts its copies."""
+
+    def __init__(self):
+        self.cells, self.copies = {}, 0
+
+    def allocate(self, size):
+        self.cells[first := 4 * len(self.cells)] = None
+        self.cells |= dict.fromkeys(range(first, first + size, 4), "stale")
+        return first
+
+    def zero(self, address, size):
+        self.cells[address] = 0
+
+    def copy(self, destination, source, *size):
+        self.cells[destination], self.copies = self.cells[source], self.copies + 1
+
+    copy_strided = copy
+
+
+ONE_CELL = [TensorSpec("x", "int32", ("batch",), Role.STATE)]
+ROWS = st.sets(st.integers(0, 7), min_size=1)
+
+
+@given(st.lists(st.tuples(st.dictionaries(st.integers(0, 7), st.integers(1, 9), min_size=1), ROWS)))
+def test_a_calls_pages_are_in_its_span_and_hold_what_was_written(script):
+    memory, filled = Memory(), {}
+    pool = PagePool(memory, ONE_CELL, GpuLimits(4, 64, 1, 1), places=65)
+    for growth, ended in script:
+        slots = {row: min(filled.get(row, 0) + more, 32) for row, more in growth.items()}
+        span = round_up_pages(pool.needed(slots), 64)
+        assert span < max(2 * sum(-(-count // 4) for count in slots.values()), 17)
+        pool.gather(slots, span)
+        arrays = {"page_table": np.zeros((len(slots), 8), int)}
+        arrays |= {"page_rows": np.zeros(span, int), "page_starts": np.zeros(span, int)}
+        pool.describe(list(slots), arrays)
+        for index, (row, count) in enumerate(slots.items()):
+            pages = arrays["page_table"][index, : -(-count // 4)]
+            assert sorted(pages) == np.flatnonzero(arrays["page_rows"] == index).tolist()
+            for page, start in zip(pages, arrays["page_starts"][pages], strict=True):
+                assert start >= filled.get(row, 0) or memory.cells[4 * page] == (row, start)
+                memory.cells[4 * page] = row, start
+        filled |= slots
+        copies = memory.copies
+        pool.gather(slots, span)
+        assert memory.copies == copies
+        for row in list(ended)[3:]:
+            pool.release(row)
+            filled.pop(row, None)
+
+
+@given(st.lists(st.tuples(ROWS, st.sets(st.integers(0, 7), max_size=2))))
+def test_each_row_keeps_its_state_and_rows_that_run_again_are_not_copied(script):
+    memory, expected = Memory(), {}
+    state = StateBuffers(memory, ONE_CELL, rows=8, batch=8)
+    for rows, cleared in script:
+        for again in False, True:
+            copies, side = memory.copies, state.side_of(rows)
+            order = state.order(rows, side, round_up(len(rows), 8))
+            state.step(order, side)
+            assert not (again and memory.copies > copies)
+            assert sorted(row for row in order if row is not None) == sorted(rows)
+            given_at, written_at = (state.addresses[s]["x"] for s in (side, 1 - side))
+            for index, row in enumerate(order):
+                assert row is None or memory.cells[given_at + 4 * index] == expected.get(row, 0)
+                memory.cells[written_at + 4 * index] = expected[row] = object()
+        for row in cleared:
+            state.clear(row)
+            expected.pop(row, None)
+
+
+@simulated("tensorrt")
+def test_a_call_is_as_large_as_its_own_requests(gpu):
+    rig = Rig(gpu.bundle(max_batch=8))
+    for row, tokens in {0: 400, 1: 400, 6: 3, 7: 3}.items():
+        rig.admit(row, request := rig.request("z" * tokens))
+        rig.advance(row, request)
+
+    def sizes(*rows):
+        arrays = rig.talker.step(rows).arrays
+        return len(arrays["position"]), len(arrays["page_rows"])
+
+    # 400 slots are 13 pages, and a call has at least 16.
+    assert [sizes(7), sizes(6, 7), sizes(0, 7), sizes(0, 1, 7)] == [
+        (1, 16),
+        (2, 16),
+        (2, 16),
+        (4, 32),
+    ]
+
+
+@one_simulated_and_all_real
+@pytest.mark.parametrize("family", FAMILIES)
+def test_prompts_of_unequal_lengths_share_a_prefill_and_give_the_cpus_codes(gpu, bundles, family):
+    rig, cpu = Rig(gpu.bundle(family)), Rig(bundles(family))
+    texts = "Hi.", "Hello there. " * 14, "Another one."
+    worker = Worker(rig.engine, rig.manifest)
+    callers = [Caller(rig.request(text, seeded(), 3), []) for text in texts]
+    batches, choose = [], worker.scheduler.next_batch
+    worker.scheduler.next_batch = lambda: batches.append(batch := choose()) or batch
+    for caller in callers:
+        worker.submit(caller.request)
+    while worker.run_next_batch():
+        pass
+    assert batches[3][:2] == ("prefill", [0] if family == "omni-tiny" else [0, 1, 2])
+    for text, caller in zip(texts, callers, strict=True):
+        steps = caller.request.steps
+        np.testing.assert_array_equal(steps, cpu.solo(cpu.request(text, seeded()), len(steps)))
+
+
+@one_simulated_and_all_real
+def test_more_requests_than_the_cache_holds_take_turns(gpu):
+    rig = Rig(gpu.bundle(max_batch=32, context=256))
+    assert rig.manifest.gpu.pages == 52
+    assert check_traffic(rig, seed=0, requests=40, arrivals=1)["finished"] > 20
