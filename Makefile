@@ -8,8 +8,6 @@ RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 QWEN_INSTALLED := .venv-qwen/installed
 OTHERS_INSTALLED := .venv-others/installed
-CUDAToolkit_ROOT ?= $(dir $(realpath $(shell command -v nvcc)))..
-CUDA_HEADERS ?= $(firstword $(wildcard $(CUDAToolkit_ROOT)/targets/*/include) $(CUDAToolkit_ROOT)/include)
 # Also for upstream's packages and Piper, which load ONNX Runtime without talkport.
 export ORT_DISABLE_TELEMETRY ?= 1
 
@@ -50,12 +48,19 @@ test-simulated: $(INSTALLED) kernels
 test-stubs: cuda-stubs
 	$(BIN)/pytest -m stubs tests/engines/gpu
 
-cuda-stubs: $(INSTALLED) build/onnxruntime-gpu
-	$(BIN)/python -m tests.engines.gpu.stubs.build "$(CUDA_HEADERS)"
+cuda-stubs: build/cuda-stubs/built
+
+build/cuda-stubs/built: $(wildcard $(addprefix tests/engines/gpu/stubs/,*.cpp *.h build.py)) \
+		| $(INSTALLED) build/onnxruntime-gpu build/cuda-headers
+	$(BIN)/python -m tests.engines.gpu.stubs.build build/cuda-headers/nvidia/cu13/include
+	touch $@
 
 # Apart from .venv, as it has the same files as onnxruntime.
 build/onnxruntime-gpu: | $(RUNNABLE)
 	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime-gpu==1.32.0
+
+build/cuda-headers: | $(RUNNABLE)
+	$(BIN)/pip install --quiet --no-deps --target $@ 'nvidia-cuda-runtime==13.*' 'nvidia-cuda-crt==13.*'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff format --check .

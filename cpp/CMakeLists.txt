@@ -50,6 +50,7 @@ add_library(talkport_objects OBJECT
   src/runtime/frames.cpp
   src/runtime/prompt.cpp
   src/runtime/sampling.cpp
+  src/runtime/sampling_check.cpp
   src/runtime/self_check.cpp
   src/runtime/synthesizer.cpp
   src/runtime/voice.cpp

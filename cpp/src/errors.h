@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "talkport.h"
 
@@ -30,6 +31,13 @@ std::string join(std::initializer_list<Words> parts);
 struct Error : std::runtime_error {
   Error(talkport_status kind, std::initializer_list<Words> message);
   talkport_status status;
+};
+
+// A stage ran, and its results are wrong.
+struct StageError : Error {
+  StageError(std::string name, std::initializer_list<Words> message)
+      : Error(TALKPORT_ENGINE_ERROR, message), stage(std::move(name)) {}
+  std::string stage;
 };
 
 Error input_error(std::initializer_list<Words> message);

@@ -21,7 +21,8 @@ int main() {
       {"speak", probe::speak},       {"speak_together", probe::speak_together},
       {"prompt", probe::prompt},     {"tokenize", probe::tokenize},
       {"simulate", probe::simulate}, {"check_engine", probe::check_engine},
-      {"fuzz", probe::fuzz},         {"host", probe::host}};
+      {"fuzz", probe::fuzz},         {"host", probe::host},
+      {"launch", probe::launch}};
   for (std::string line; std::getline(std::cin, line);) {
     const tp::Json job = tp::Json::parse(line);
     std::string answer;

@@ -16,6 +16,7 @@ std::string speak_together(const Json& job);
 std::string prompt(const Json& job);
 std::string tokenize(const Json& job);
 std::string simulate(const Json& job);
+std::string launch(const Json& job);  // on the bundle's own back end, with no self-check
 std::string check_engine(const Json& job);
 std::string fuzz(const Json& job);
 std::string host(const Json& job);

@@ -42,6 +42,7 @@ class SimulatedDevice : public tp::Device {
     for (const tp::Launch& work : std::exchange(queue, {})) work();
   }
   tp::Launch capture(const tp::Launch& enqueue) override {
+    if (refuses_capture) throw tp::engine_error({"The capture was refused."});
     ++captures;
     enqueue();
     return [this, recorded = std::exchange(queue, {})] { tp::append(queue, recorded); };
@@ -49,6 +50,7 @@ class SimulatedDevice : public tp::Device {
 
   std::vector<tp::Launch> queue;
   int captures = 0;
+  bool refuses_capture = false;
 
  private:
   std::vector<std::shared_ptr<void>> memory_;
@@ -64,12 +66,16 @@ class SimulatedBackend : public tp::Backend {
 
   tp::Launch prepare(const tp::Binding& binding) override {
     const tp::GraphSpec& graph = bundle_.manifest.graphs.at(binding.graph);
-    if (!graph.profiles.empty()) tp::choose_profile(graph, binding.length);  // or it throws
     for (const auto& [name, address] : binding.addresses) {
       if (reinterpret_cast<uintptr_t>(address) % 256)
         throw tp::engine_error({name, " is not aligned."});
     }
-    const tp::Launch launch = sessions_.at(binding.graph).bind(binding.length, binding.addresses);
+    if (!graph.profiles.empty()) {
+      const auto& pages = graph.profiles[tp::choose_profile(graph, binding.extent.length)].pages;
+      if (pages && (binding.extent.pages < (*pages)[0] || binding.extent.pages > (*pages)[2]))
+        throw tp::engine_error({"The pages are outside the profile."});
+    }
+    const tp::Launch launch = sessions_.at(binding.graph).bind(binding.extent, binding.addresses);
     return [this, launch] { device_.queue.push_back([this, launch] { worker_.run(launch); }); };
   }
   bool capturable() const override { return true; }
@@ -84,14 +90,20 @@ class SimulatedBackend : public tp::Backend {
 }  // namespace
 
 std::string simulate(const Json& job) {
-  const tp::Bundle bundle(job["bundle"].text());
+  tp::Bundle bundle(job["bundle"].text());
   const tp::Manifest& manifest = bundle.manifest;
-  auto owned = std::make_unique<SimulatedDevice>();
-  SimulatedDevice& device = *owned;
-  const auto engine = tp::open_gpu_engine(bundle, std::move(owned), [&](tp::Device&) {
-    return std::make_unique<SimulatedBackend>(bundle, device);
-  });
-  tp::run_self_check(bundle, *engine);
+  std::string warnings;
+  const tp::Warn warn = [&](const std::string& warning) { warnings += warning + "\n"; };
+  SimulatedDevice* device = nullptr;
+  const auto open = [&] {
+    std::unique_ptr<tp::Device> owned(device = new SimulatedDevice);
+    device->refuses_capture = job["refuse_capture"].flag(false);
+    const auto backend = [&](tp::Device&) {
+      return std::make_unique<SimulatedBackend>(bundle, *device);
+    };
+    return tp::open_gpu_engine(bundle, std::move(owned), backend, warn);
+  };
+  const auto engine = tp::open_checked_engine(bundle, open, warn);
 
   const talkport_speak_options options = options_of(job);
   const tp::Prompt prompt =
@@ -107,7 +119,23 @@ std::string simulate(const Json& job) {
   engine->clear("codec", tp::Role::kState);
   tp::append(audio, tp::CodecStream(*engine, manifest, &voice).decode(rest, true));
   return tp::join({"\"codes\": ", hex(codes), ", \"audio\": ", hex(audio),
-                   ", \"captures\": ", device.captures});
+                   ", \"captures\": ", device->captures, ", \"warnings\": ", hex(warnings)});
+}
+
+std::string launch(const Json& job) {
+  const tp::Bundle bundle(job["bundle"].text());
+  const tp::Manifest& manifest = bundle.manifest;
+  const auto engine = tp::open_engine(bundle, TALKPORT_DEFAULT, 0, [](const std::string& warning) {
+    throw tp::engine_error({warning});
+  });
+  const talkport_speak_options options = options_of(job);
+  const tp::Prompt prompt = tp::Prompter(bundle).build("Hi.", options, nullptr, {});
+  const tp::Draws draws(options, manifest, {});
+  tp::FrameLoop loop(*engine, manifest, prompt, draws);
+  for (int i = 0; i < 5; ++i) loop.step();
+  tp::CodecStream codec(*engine, manifest);
+  for (int i = 0; i < 4; ++i) codec.decode(tp::Ints(manifest.audio.codebooks()), false);
+  return "\"steps\": " + std::to_string(loop.steps());
 }
 
 std::string check_engine(const Json& job) {

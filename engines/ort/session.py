@@ -12,6 +12,7 @@ Provider = tuple[str, dict[str, str]]
 CPU: Provider = ("CPUExecutionProvider", {})
 
 _ELEMENT_TYPES = {"float32": 1, "int32": 6, "float16": 10, "bfloat16": 16}  # as ONNX numbers them
+_DISABLED_OPTIMIZERS = "optimization.disable_specified_optimizers"
 
 # ONNX Runtime reads this once, as it is imported. It is set now, and not just before that, because
 # changing the environment is unsafe once the threads that load a bundle have started.
@@ -46,6 +47,10 @@ def open_session(
     options.log_severity_level = 4  # failures arrive as exceptions
     # The sessions take turns. An idle one whose threads kept spinning would halve the speed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if provider != CPU:
+        # It would turn slices into a Split, which uploads its sizes from memory that is freed
+        # before a CUDA graph is replayed.
+        options.add_session_config_entry(_DISABLED_OPTIMIZERS, "GatherSliceToSplitFusion")
     try:
         if kernels:
             options.register_custom_ops_library(str(kernels))

@@ -137,10 +137,13 @@ class Attender(nn.Module):
         ):  # this needs no memory for all of a long text's scores
             mixed = F.scaled_dot_product_attention(query, keys, values, visible, enable_gqa=True)
         elif self.dtype == torch.float32:  # TensorRT has no float32 kernel for Attention
-            grouped = torch.unflatten(query * self.heads.size**-0.5, 1, (self.heads.key_value, -1))
-            scores = grouped @ keys.transpose(2, 3).unsqueeze(2)
-            weights = torch.where(visible.unsqueeze(2), scores, -torch.inf).softmax(-1)
-            mixed = (weights @ values.unsqueeze(2)).flatten(1, 2)
+            # For a MatMul that broadcasts, ONNX Runtime would upload a list of addresses.
+            heads, slots = self.heads, keys.shape[2]
+            grouped = reshape_end(query * heads.size**-0.5, 1, heads.key_value, -1, heads.size)
+            scores = (grouped @ keys.transpose(2, 3)).reshape(*query.shape[:3], slots)
+            weights = torch.where(visible, scores, -torch.inf).softmax(-1)
+            mixed = weights.reshape(*grouped.shape[:3], slots) @ values
+            mixed = reshape_end(mixed, 1, heads.query, -1, heads.size)
         else:
             # Only a predictor gets here: one token after a past, or several after none. Given a
             # mask, ONNX Runtime would copy the cache for each query head.

@@ -96,7 +96,8 @@ class _Gathered(nn.Module):
 
     def forward(self, x: Tensor, router_logits: Tensor) -> Tensor:
         best, chosen = router_logits.topk(self.per_token)  # [batch, length, per_token]
-        outputs: Tensor = self.down(swiglu(self.gate_up(x[:, :, None], chosen)), chosen)
+        copies = x[:, :, None].expand(-1, -1, self.per_token, -1)
+        outputs: Tensor = self.down(swiglu(self.gate_up(copies, chosen)), chosen)
         return (outputs * best.softmax(-1)[..., None]).sum(2)
 
 
@@ -120,7 +121,7 @@ class _Matrices(nn.Module):
                 "DequantizeLinear", inputs, {"axis": 0}, dtype=self.dtype, shape=rows.shape
             )
         if not torch.compiler.is_exporting():  # by expert, as a long text's copies would not fit
-            x, matrices = x.expand(*chosen.shape, -1), torch.unflatten(rows, 0, (self.count, -1))
+            matrices = torch.unflatten(rows, 0, (self.count, -1))
             y = x.new_empty(*chosen.shape, matrices.shape[1])
             for expert in set(chosen.flatten().tolist()):
                 y[chosen == expert] = x[chosen == expert] @ matrices[expert].t()

@@ -9,6 +9,7 @@ import numpy as np
 from tests.support import ROOT
 
 BUILD, SANITIZED = ROOT / "build" / "cpp", ROOT / "build" / "cpp-sanitized"
+AS_PYTHON = SANITIZED / "as-python"  # sanitized, but on the ONNX Runtime that Python has
 OK, CANCELLED, INPUT_ERROR, BUNDLE_ERROR, ENGINE_ERROR, OUT_OF_MEMORY = range(6)
 FINISHES = None, "stop", "max_frames", "budget", "context", "early_stop"
 
@@ -20,14 +21,14 @@ _SANITIZERS = {
 }
 
 
-def execute(*line, text=""):
+def execute(*line, text="", env=os.environ):
     """The output of a program that must end well and print no complaint, as sanitizers would."""
     result = subprocess.run(
         line,
         input=text,
         capture_output=True,
         text=True,
-        env=os.environ | _SANITIZERS,
+        env=_SANITIZERS | dict(env),
         timeout=600,
         check=False,
     )
@@ -35,10 +36,10 @@ def execute(*line, text=""):
     return result.stdout
 
 
-def probe(command, jobs, build=BUILD, **common):
+def probe(command, jobs, build=BUILD, env=os.environ, **common):
     """An answer for each job. cpp/tests/probe.h lists the commands."""
     lines = (json.dumps({"do": command} | common | job, default=str) for job in jobs)
-    output = execute(build / "tests" / "talkport-probe", text="\n".join(lines))
+    output = execute(build / "tests" / "talkport-probe", text="\n".join(lines), env=env)
     answers = [json.loads(line, object_hook=_decoded) for line in output.splitlines()]
     assert len(answers) == len(jobs)
     return answers

@@ -1,21 +1,35 @@
-"""The GPU executor on a stand-in device. CUDA and TensorRT themselves are never called."""
+"""The GPU executor on a stand-in device, and on onnxruntime-gpu over stub CUDA libraries."""
 
 import os
 from unittest import mock
 
 import msgspec
 import numpy as np
+import onnx
 import pytest
 
 from talkport.engines.bundle import open_bundle, record_file
 from talkport.engines.gpu import records
 from talkport.engines.gpu.cuda import Gpu
 from talkport.engines.gpu.profiles import choose_profile
-from tests.cpp.probe import BUILD, BUNDLE_ERROR, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
-from tests.support import edit_json, seeded, snr
+from tests.cpp.probe import (
+    AS_PYTHON,
+    BUILD,
+    BUNDLE_ERROR,
+    ENGINE_ERROR,
+    OK,
+    SANITIZED,
+    check_refused,
+    probe,
+)
+from tests.engines.gpu import stubs
+from tests.reference.recording import RECORDED, load_recording
+from tests.release.archives import unpack
+from tests.support import FAMILIES, edit_json, seeded, snr
 
 pytestmark = pytest.mark.cpp
 
+WITH_CUDA = os.environ.get("TALKPORT_CUDA") == "ON"  # as it always is in CI
 REQUEST = {"text": "Hello there. " * 40, "seed": "1", "top_k": 5, "max_frames": 14}
 
 
@@ -39,9 +53,75 @@ def test_the_executor_speaks_as_the_cpu_does(gpu_bundle, bundle, python_models, 
     assert answer["captures"] == (3 if sanitized else 5)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_gpu_bundles_give_upstreams_codes(tmp_path, version):
+    unpack(tmp_path, f"gpu-bundle-{version}")
+    case = load_recording(RECORDED / "qwen3-tts-wide.npz")[0]["plain-whole"]
+    request = case.options | {"greedy": True}
+    (answer,) = probe("simulate", [request], bundle=tmp_path / "bundle")
+    np.testing.assert_array_equal(answer["codes"], case.codes.ravel())
+
+
+def test_after_a_failed_capture_it_warns_once_and_launches_directly(gpu_bundle):
+    captured, direct = probe(
+        "simulate", [{}, {"refuse_capture": True}], bundle=gpu_bundle, **REQUEST
+    )
+    assert (direct["captures"], direct["warnings"].count("launches will cost more")) == (0, 1)
+    np.testing.assert_array_equal(direct["audio"], captured["audio"])
+
+
+def edit_graph(folder, name, operator, change):
+    model = onnx.load(folder / f"{name}.onnx", load_external_data=False)
+    for node in model.graph.node:
+        if node.op_type == operator:
+            change(node)
+    onnx.save(model, folder / f"{name}.onnx")
+    record_again(folder / f"{name}.onnx")
+
+
+def record_again(path):
+    record = {path.name: msgspec.to_builtins(record_file(path))}
+    edit_json(path.with_name("manifest.json"), lambda fields: fields["files"].update(record))
+
+
+@pytest.mark.parametrize("stage", ["talker", "predictor"])
+def test_a_sampler_that_sums_from_the_wrong_end_fails_the_self_check(gpu_bundle, copy_of, stage):
+    def reverse(node):
+        del node.attribute[:]
+        node.attribute.append(onnx.helper.make_attribute("reverse", 1))
+
+    edit_graph(folder := copy_of(gpu_bundle), stage, "CumSum", reverse)
+    (answer,) = probe("simulate", [REQUEST], bundle=folder)
+    check_refused(answer, ENGINE_ERROR, f"the {stage} samples the wrong codes")
+
+
+def test_fused_attention_that_fails_the_self_check_is_written_out(bundles, copy_of):
+    folder = copy_of(bundles("qwen3-tts-wide", "fp16", target="cuda"))
+    flatten = onnx.helper.make_attribute("scale", 1e-6)
+    edit_graph(folder, "predictor", "Attention", lambda node: node.attribute.append(flatten))
+    (answer,) = probe("simulate", [REQUEST], bundle=folder)
+    assert answer["status"] == OK, answer["message"]
+    assert "Trying the predictor without fused attention" in answer["warnings"]
+
+
+@pytest.mark.skipif(not WITH_CUDA, reason="The GPU back end needs the CUDA toolkit to build.")
+@pytest.mark.parametrize("family", FAMILIES)
+def test_on_the_real_provider_a_frame_is_graph_launches_on_our_stream(bundles, tmp_path, family):
+    folder, log = bundles(family, "bf16", target="cuda"), tmp_path / "log"
+    env = stubs.environment(log) | {"ASAN_OPTIONS": "detect_leaks=0"}  # the stubs free nothing
+    (answer,) = probe("launch", [{}], AS_PYTHON, env, bundle=folder)
+    assert answer["status"] == OK, answer["message"]
+    stubs.check_log(stubs.read_log(log), open_bundle(folder).manifest, streams=1)
+
+
 @pytest.mark.parametrize(
     ("name", "share", "words"),
-    [("talker", 1.03, "talker's"), ("predictor", 1.03, "predictor's"), ("audio", 1.004, "codec's")],
+    [
+        ("talker", 1.03, "talker's"),
+        ("predictor", 1.03, "predictor's"),
+        ("audio", 1.004, "codec's"),
+        ("late_talker", 1.03, "talker's"),
+    ],
 )
 def test_results_just_outside_the_limits_fail_the_self_check(
     gpu_bundle, copy_of, name, share, words
@@ -50,8 +130,7 @@ def test_results_just_outside_the_limits_fail_the_self_check(
     with np.load(path) as stored:
         arrays = dict(stored)
     np.savez(path, **arrays | {name: arrays[name] * np.float32(share)})
-    record = {path.name: msgspec.to_builtins(record_file(path))}
-    edit_json(path.with_name("manifest.json"), lambda fields: fields["files"].update(record))
+    record_again(path)
     (answer,) = probe("simulate", [REQUEST], bundle=path.parent)
     check_refused(answer, ENGINE_ERROR, f"self-check on this GPU: the {words} results")
 
@@ -84,7 +163,6 @@ def test_a_gpu_bundle_never_falls_back_to_the_cpu(bundles, gpu_bundle):
     tensorrt, cuda = probe("speak", jobs, text="Hi.")
     check_refused(tensorrt, ENGINE_ERROR, "-DTALKPORT_TENSORRT=ON")
     check_refused(cuda, ENGINE_ERROR, "-DTALKPORT_CUDA=ON")
-    with_cuda = os.environ.get("TALKPORT_CUDA") == "ON"
     with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES=""):
         (cuda,) = probe("speak", jobs[1:], SANITIZED, text="Hi.")
-    check_refused(cuda, ENGINE_ERROR, "No GPU can be used" if with_cuda else "-DTALKPORT_CUDA=ON")
+    check_refused(cuda, ENGINE_ERROR, "No GPU can be used" if WITH_CUDA else "-DTALKPORT_CUDA=ON")

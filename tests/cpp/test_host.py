@@ -9,7 +9,7 @@ import pytest
 import talkport
 from talkport.engines.cores import default_threads
 from talkport.engines.manifest import KERNELS_REVISION
-from tests.cpp.probe import BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
+from tests.cpp.probe import AS_PYTHON, BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
 from tests.engines.hosts import ONE_CORE, QUOTAS, make_host
 from tests.engines.revisions import relabelled
 from tests.support import FAMILIES, seeded
@@ -46,7 +46,7 @@ def test_speech_on_the_kernels_equals_pythons(bundles, name):
     folder = bundles(name, "int8")
     expected = in_python(folder)
     assert expected.any()
-    for build in BUILD, SANITIZED / "as-python":
+    for build in BUILD, AS_PYTHON:
         (answer,) = speak(folder, build=build)
         assert (answer["status"], answer.get("warnings")) == (OK, ""), answer
         np.testing.assert_array_equal(answer["audio"], expected)

@@ -4,6 +4,8 @@ A new format adds an archive:
 
 bundle-N-voice-N   a tiny Qwen3-TTS Base bundle with random weights, a voice file made with it, and
                    in `upstream.npz` what `qwen-tts` said with the same weights and clip
+gpu-bundle-N       the preset qwen3-tts-wide in fp32 for TensorRT, which tests/engines/gpu and
+                   tests/cpp run. Its engines are the simulator's placeholders.
 job-N              with the first of those, a text that was interrupted after two of its three
                    segments, what that release made of all of it, and a half-finished batch
 triton-N           a repository of the first bundle, less its copy of that bundle
@@ -27,8 +29,8 @@ ARCHIVES = sorted(STORED.glob("bundle-*.zip"))
 
 
 def test_the_present_formats_have_an_archive():
-    name = f"bundle-{manifest.FORMAT_VERSION}-voice-{voice.FORMAT_VERSION}.zip"
-    assert name in [archive.name for archive in ARCHIVES]
+    assert STORED / f"bundle-1-voice-{voice.FORMAT_VERSION}.zip" in ARCHIVES  # as for any CPU
+    assert (STORED / f"gpu-bundle-{manifest.FORMAT_VERSION}.zip").exists()
     assert (STORED / f"job-{jobs.FORMAT_VERSION}.zip").exists()
 
 

@@ -25,7 +25,7 @@ struct Bundle {
   }
 
   const Path folder;
-  const Manifest manifest;
+  Manifest manifest;
 };
 
 inline constexpr char kManifestFile[] = "manifest.json";

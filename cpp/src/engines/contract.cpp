@@ -19,23 +19,32 @@ struct HostTensor {
   Shape shape;
 };
 
-std::vector<HostTensor> host_tensors(const std::string& graph, const AudioFormat& audio) {
+std::vector<HostTensor> host_tensors(const std::string& graph, const Manifest& manifest) {
+  const AudioFormat& audio = manifest.audio;
   const int64_t books = audio.codebooks();
   const DType floats = DType::kFloat32, ints = DType::kInt32;
   if (graph == "talker") {
-    return {{"embeds", kInput, floats, {1, kLength, kAnySize}},
-            {"codes", kInput, ints, {1, kLength, books}},
-            {"position", kInput, ints, {1}},
-            {"talker_filters", kInput, floats, {1, 3}},
-            {"uniform", kInput, floats, {1, books}},
-            {"forced", kInput, ints, {1, books}},
-            {"active", kOptionalInput, ints, {1}},
-            {"penalty", kOptionalInput, floats, {1, 1}},
-            {"step", kOptionalInput, ints, {1}},
-            {"recent", kOptionalInput, ints, {1, kAnySize, books}},
-            {"redraw", kOptionalInput, floats, {1, books}},
-            {"frame", kOutput, ints, {1, books}},
-            {"talker_status", kOutput, ints, {1}}};
+    std::vector<HostTensor> tensors = {{"embeds", kInput, floats, {1, kLength, kAnySize}},
+                                       {"codes", kInput, ints, {1, kLength, books}},
+                                       {"position", kInput, ints, {1}},
+                                       {"talker_filters", kInput, floats, {1, 3}},
+                                       {"uniform", kInput, floats, {1, books}},
+                                       {"forced", kInput, ints, {1, books}},
+                                       {"active", kOptionalInput, ints, {1}},
+                                       {"penalty", kOptionalInput, floats, {1, 1}},
+                                       {"step", kOptionalInput, ints, {1}},
+                                       {"recent", kOptionalInput, ints, {1, kAnySize, books}},
+                                       {"redraw", kOptionalInput, floats, {1, books}},
+                                       {"frame", kOutput, ints, {1, books}},
+                                       {"talker_status", kOutput, ints, {1}}};
+    if (const auto& paging = manifest.paging) {
+      append(tensors,
+             {{"padding", kInput, ints, {1}},
+              {"page_table", kInput, ints, {1, paging->pages_for(manifest.limits.context)}},
+              {"page_rows", kInput, ints, {kPages}},
+              {"page_starts", kInput, ints, {kPages}}});
+    }
+    return tensors;
   }
   if (graph == "predictor") {
     return {{"frame", kInput, ints, {1, books}},
@@ -67,8 +76,8 @@ bool fits(const GraphSpec& graph, const TensorSpec& spec, const HostTensor& want
                     same);
 }
 
-void check_host_tensors(const std::string& name, const GraphSpec& graph, const AudioFormat& audio) {
-  const std::vector<HostTensor> known = host_tensors(name, audio);
+void check_host_tensors(const std::string& name, const GraphSpec& graph, const Manifest& manifest) {
+  const std::vector<HostTensor> known = host_tensors(name, manifest);
   for (const HostTensor& wanted : known) {
     const TensorSpec* spec = graph.find(wanted.name);
     if (spec ? !fits(graph, *spec, wanted) : wanted.use != kOptionalInput) {
@@ -83,15 +92,20 @@ void check_host_tensors(const std::string& name, const GraphSpec& graph, const A
   }
 }
 
-void check_buffer(const GraphSpec& graph, const TensorSpec& spec, int64_t context) {
+void check_buffer(const GraphSpec& graph, const TensorSpec& spec, const Manifest& manifest) {
   const Shape& shape = spec.shape;
+  const int64_t context = manifest.limits.context;
   const bool per_row = spec.role == Role::kState || spec.role == Role::kCache;
-  if (per_row && spec.sized(0) != shape) throw Malformed{spec.name, " cannot vary in length"};
+  if (per_row && spec.sized({0, kPages}) != shape)
+    throw Malformed{spec.name, " cannot vary in length"};
   if (!spec.feeds.empty() && (is_input(graph, spec.name) || !is_input(graph, spec.feeds))) {
     throw Malformed{spec.name, " cannot feed ", spec.feeds};
   }
   // Attention writes its cache [batch, heads, slots, size] at `position`, and may not check that.
-  if (spec.role == Role::kCache && (shape.size() != 4 || shape[2] < context)) {
+  const auto& paging = manifest.paging;
+  if (spec.role == Role::kCache &&
+      (shape.size() != 4 || (paging ? shape[0] != kPages || shape[2] != paging->page_slots
+                                    : shape[0] != 1 || shape[2] < context))) {
     throw Malformed{spec.name, " does not hold a context of ", context};
   }
 }
@@ -105,10 +119,11 @@ void check_contract(const Manifest& manifest) {
   const Limits& limits = manifest.limits;
   std::map<std::string, TensorSpec> first_seen;
   for (const auto& [name, graph] : manifest.graphs) {
-    check_host_tensors(name, graph, manifest.audio);
+    check_host_tensors(name, graph, manifest);
     for (const TensorSpec& spec : graph.tensors()) {
-      check_buffer(graph, spec, limits.context);
-      spec.bytes(limits.longest_call(name));  // refuses an impossible size
+      check_buffer(graph, spec, manifest);
+      spec.bytes({limits.longest_call(name),
+                  manifest.paging ? manifest.paging->pages : 1});  // refuses an impossible size
       for (const std::string& buffer : {spec.name, spec.buffer()}) {
         const TensorSpec& first = first_seen.emplace(buffer, spec).first->second;
         if (first.dtype != spec.dtype || first.shape != spec.shape || first.role != spec.role) {

@@ -81,8 +81,8 @@ class CpuEngine : public Engine {
   ~CpuEngine() override { calls_.clear(); }
 
  private:
-  std::unique_ptr<Call> make_call(const Names& graphs, int64_t length) override {
-    auto call = std::make_unique<CpuCall>(length);
+  std::unique_ptr<Call> make_call(const Names& graphs, Extent extent) override {
+    auto call = std::make_unique<CpuCall>(extent.length);
     for (const auto& name : graphs)
       call->add(manifest_.graphs.at(name), sessions_.at(name), buffers_);
     return call;

@@ -39,13 +39,25 @@ void Call::get_bytes(const std::string& name, void* values, size_t size) const {
   std::copy_n(memory.data, size, static_cast<char*>(values));
 }
 
-Call& Engine::bind(const Names& graphs, int64_t length) {
+Call& Engine::bind(const Names& graphs, int64_t length, int64_t slots) {
   if (length < 1 || length > manifest_.limits.longest_call(graphs.front())) {
     throw engine_error({"The ", graphs.front(), " cannot take a length of ", length, "."});
   }
   length = padded(graphs, length);
-  std::unique_ptr<Call>& call = calls_[{graphs, length}];
-  if (!call) call = make_call(graphs, length);
+  const auto& paging = manifest_.paging;
+  const int64_t span = paging && slots ? paging->span_for(slots) : 1;
+  std::unique_ptr<Call>& call = calls_[{graphs, length, span}];
+  if (!call) call = make_call(graphs, {length, span});
+  if (paging && slots) {  // the one stream has the first pages, in order
+    Ints table(paging->pages_for(slots)), rows(span, -1), starts(span);
+    for (size_t page = 0; page < table.size(); ++page) {
+      table[page] = page, rows[page] = 0, starts[page] = page * paging->page_slots;
+    }
+    call->put("padding", Ints{0});
+    call->put("page_table", table);
+    call->put("page_rows", rows);
+    call->put("page_starts", starts);
+  }
   return *call;
 }
 

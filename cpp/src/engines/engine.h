@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <tuple>
 
 #include "engines/bundle.h"
 
@@ -39,8 +40,9 @@ class Call {
 class Engine {
  public:
   virtual ~Engine() = default;
-  // A call that runs `graphs` in order. For the codec it may be longer than `length`.
-  Call& bind(const Names& graphs, int64_t length);
+  // A call that runs `graphs` in order. For the codec it may be longer than `length`. The KV cache
+  // holds `slots` after it.
+  Call& bind(const Names& graphs, int64_t length, int64_t slots = 0);
   // Zeroes a graph's state or its cache.
   void clear(const std::string& graph, Role role);
   Arrays read_state(const std::string& graph);
@@ -49,7 +51,7 @@ class Engine {
  protected:
   explicit Engine(const Manifest& manifest) : manifest_(manifest) {}
   virtual int64_t padded(const Names& /*graphs*/, int64_t length) const { return length; }
-  virtual std::unique_ptr<Call> make_call(const Names& graphs, int64_t length) = 0;
+  virtual std::unique_ptr<Call> make_call(const Names& graphs, Extent extent) = 0;
   // These are for whole state and cache buffers.
   virtual void zero(const TensorSpec& spec) = 0;
   virtual void read(const TensorSpec& spec, char* to) = 0;
@@ -57,7 +59,7 @@ class Engine {
 
   const Manifest& manifest_;
   // They use a subclass's sessions and buffers, so its destructor drops them first.
-  std::map<std::pair<Names, int64_t>, std::unique_ptr<Call>> calls_;
+  std::map<std::tuple<Names, int64_t, int64_t>, std::unique_ptr<Call>> calls_;
 };
 
 // The back end that the bundle was exported for, and never another. The bundle must outlive it.

@@ -40,8 +40,11 @@ TensorSpec read_tensor(const Json& fields) {
                   Role(one_of(fields["role"], {"host", "link", "state", "cache"})),
                   fields["feeds"].text_or("")};
   for (const Json& axis : fields["shape"].items()) {
-    if (spec.shape.empty()) one_of(axis, {"batch"});
-    spec.shape.push_back(spec.shape.empty() ? 1 : axis.is("length") ? kLength : count(axis));
+    if (spec.shape.empty()) {
+      spec.shape.push_back(one_of(axis, {"batch", "pages"}) ? kPages : 1);
+    } else {
+      spec.shape.push_back(axis.is("length") ? kLength : count(axis));
+    }
   }
   return spec;
 }
@@ -55,12 +58,19 @@ std::array<int64_t, 3> read_sizes(const Json& field) {
 
 GraphSpec read_graph(const Json& fields) {
   const Json repeats = fields["repeats"], profiles = fields["profiles"];
-  GraphSpec graph{fields["file"].text(), {}, {}, 1, {}};
+  GraphSpec graph{fields["file"].text(),
+                  {},
+                  {},
+                  1,
+                  {},
+                  fields["tf32"].flag(false),
+                  fields["unfused_file"].text_or("")};
   if (!repeats.is_null()) graph.repeats = repeats.integer(1, kMaxCodebooks);
   for (const Json& tensor : fields["inputs"].items()) graph.inputs.push_back(read_tensor(tensor));
   for (const Json& tensor : fields["outputs"].items()) graph.outputs.push_back(read_tensor(tensor));
   for (const Json& profile : profiles.is_null() ? std::vector<Json>() : profiles.items()) {
-    graph.profiles.push_back({read_sizes(profile["batch"]), read_sizes(profile["length"])});
+    graph.profiles.push_back({read_sizes(profile["batch"]), read_sizes(profile["length"]), {}});
+    if (!profile["pages"].is_null()) graph.profiles.back().pages = read_sizes(profile["pages"]);
   }
   return graph;
 }
@@ -69,6 +79,13 @@ Limits read_limits(const Json& fields) {
   // Each piece of a prefill repeats a token, so pieces of one would never end.
   return {count(fields["context"]), fields["max_prefill"].integer(2, kMaxCount),
           count(fields["max_chunk"]), count(fields["max_top_k"])};
+}
+
+std::optional<Paging> read_paging(const Json& fields, int64_t context) {
+  if (fields.is_null()) return std::nullopt;
+  const Paging paging{count(fields["page_slots"]), count(fields["pages"])};
+  if (paging.pages < paging.pages_for(context)) throw Malformed{"its pages do not hold a context"};
+  return paging;
 }
 
 AudioFormat read_audio(const Json& fields, int64_t context) {
@@ -123,10 +140,18 @@ bool is_file_name(const std::string& name) {
 
 }  // namespace
 
-Shape TensorSpec::sized(int64_t length) const {
+Shape TensorSpec::sized(Extent extent) const {
   Shape sizes = shape;
-  std::replace(sizes.begin(), sizes.end(), kLength, length);
+  std::replace(sizes.begin(), sizes.end(), kLength, extent.length);
+  std::replace(sizes.begin(), sizes.end(), kPages, extent.pages);
   return sizes;
+}
+
+int64_t Paging::span_for(int64_t slots) const {
+  const int64_t needed = pages_for(slots);
+  int64_t power = 16;
+  while (power < needed) power *= 2;
+  return std::min(needed > 128 && needed <= power * 3 / 4 ? power * 3 / 4 : power, pages);
 }
 
 std::vector<TensorSpec> GraphSpec::tensors() const {
@@ -161,11 +186,13 @@ Manifest::Manifest(const Json& fields)
       self_check_file(fields["self_check"].text_or("")),
       kernels(fields["kernels"].is_null() ? 0 : fields["kernels"].integer(0, INT64_MAX)),
       limits(read_limits(fields["limits"])),
+      paging(read_paging(fields["gpu"], limits.context)),
       audio(read_audio(fields["audio"], limits.context)),
       sampling(read_sampling(fields["sampling"])),
       voices(read_voices(fields["voices"], fields["cloning"])),
       prompt(fields["prompt"]) {
   one_of(fields["target"], {"cpu", "cuda", "tensorrt"});
+  if (paging && target == "cpu") throw Malformed{"a CPU has no paged cache"};
   for (const Json& file : fields["files"].fields()) {
     if (!is_file_name(file.name())) throw Malformed{"'", file.name(), "' is not a file's name"};
     files[file.name()] = {file["size"].integer(0, int64_t{1} << 48), file["sha256"].text(),
@@ -178,7 +205,8 @@ Manifest::Manifest(const Json& fields)
     if (!optional.is_null()) needed.push_back(optional.text());
   }
   for (const Json& graph : fields["graphs"].fields()) {
-    needed.push_back((graphs[graph.name()] = read_graph(graph)).file);
+    const GraphSpec& spec = graphs[graph.name()] = read_graph(graph);
+    append(needed, {spec.file, spec.unfused_file.empty() ? spec.file : spec.unfused_file});
   }
   for (const std::string& name : needed) {
     if (!files.count(name)) throw Malformed{"it does not list ", name};

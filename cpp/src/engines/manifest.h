@@ -15,7 +15,13 @@ namespace tp {
 
 using Names = std::vector<std::string>;
 
-constexpr int64_t kLength = -1;  // the axis that varies from call to call
+constexpr int64_t kLength = -1, kPages = -2;  // the axes that vary from call to call
+
+// Their sizes in one call.
+struct Extent {
+  Extent(int64_t tokens, int64_t cache_pages = 1) : length(tokens), pages(cache_pages) {}
+  int64_t length, pages;
+};
 
 enum class Role { kHost, kLink, kState, kCache };
 
@@ -28,13 +34,14 @@ struct TensorSpec {
 
   // Tensors with the same buffer name share memory, in one graph or across graphs.
   const std::string& buffer() const { return feeds.empty() ? name : feeds; }
-  Shape sized(int64_t length) const;
-  int64_t bytes(int64_t length) const { return byte_count(dtype, sized(length)); }
+  Shape sized(Extent extent) const;
+  int64_t bytes(Extent extent) const { return byte_count(dtype, sized(extent)); }
 };
 
 // The sizes that one set of TensorRT kernels serves: least, tuned for, and most.
 struct Profile {
   std::array<int64_t, 3> batch, length;
+  std::optional<std::array<int64_t, 3>> pages;
 };
 
 struct GraphSpec {
@@ -42,7 +49,10 @@ struct GraphSpec {
   std::vector<TensorSpec> inputs, outputs;
   int64_t repeats;  // launches in one call
   std::vector<Profile> profiles;
+  bool tf32 = false;
+  std::string unfused_file;  // or empty
 
+  bool has_plainer_form() const { return tf32 || !unfused_file.empty(); }
   std::vector<TensorSpec> tensors() const;
   const TensorSpec* find(const std::string& name) const;  // or null
 };
@@ -53,6 +63,15 @@ struct Limits {
   int64_t longest_call(const std::string& graph) const {
     return graph == "codec" ? max_chunk : max_prefill;
   }
+};
+
+// A GPU's KV cache.
+struct Paging {
+  int64_t page_slots, pages;
+
+  int64_t pages_for(int64_t slots) const { return (slots + page_slots - 1) / page_slots; }
+  // What a call is bound to: 16, 32, 64, 128, and from there on 192, 256, 384, 512 and so on.
+  int64_t span_for(int64_t slots) const;
 };
 
 struct AudioFormat {
@@ -100,6 +119,7 @@ struct Manifest {
   std::string packed_tokenizer_file, self_check_file;  // may be empty
   int64_t kernels;  // the revision of the kernels that its graphs use, or 0 for none
   Limits limits;
+  std::optional<Paging> paging;
   AudioFormat audio;
   SamplingDefaults sampling;
   Voices voices;

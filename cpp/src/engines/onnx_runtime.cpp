@@ -70,6 +70,10 @@ void add_cuda(OrtSessionOptions* options, const Settings& settings) {
   check_ort(ort().UpdateCUDAProviderOptions(cuda, keys.data(), values.data(), keys.size()),
             failure);
   check_ort(ort().SessionOptionsAppendExecutionProvider_CUDA_V2(options, cuda), failure);
+  // It would turn slices into a Split, which uploads its sizes from memory that is freed before a
+  // CUDA graph is replayed.
+  check_ort(ort().AddSessionConfigEntry(options, "optimization.disable_specified_optimizers",
+                                        "GatherSliceToSplitFusion"));
 }
 
 ONNXTensorElementDataType element_type(DType dtype) {
@@ -146,7 +150,7 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
   }
 }
 
-Launch OnnxSession::bind(int64_t length, const Addresses& addresses,
+Launch OnnxSession::bind(Extent extent, const Addresses& addresses,
                          const Settings& run_settings) const {
   const auto memory =
       owned(ort().ReleaseMemoryInfo, ort().CreateMemoryInfo, device_ < 0 ? "Cpu" : "Cuda",
@@ -154,9 +158,9 @@ Launch OnnxSession::bind(int64_t length, const Addresses& addresses,
   const auto binding = owned(ort().ReleaseIoBinding, ort().CreateIoBinding, session_.get());
   const auto bind_all = [&](const std::vector<TensorSpec>& specs, auto bind_one) {
     for (const TensorSpec& spec : specs) {
-      const Shape shape = spec.sized(length);
+      const Shape shape = spec.sized(extent);
       const auto value = owned(ort().ReleaseValue, ort().CreateTensorWithDataAsOrtValue,
-                               memory.get(), addresses.at(spec.name), spec.bytes(length),
+                               memory.get(), addresses.at(spec.name), spec.bytes(extent),
                                shape.data(), shape.size(), element_type(spec.dtype));
       check_ort(bind_one(binding.get(), spec.name.c_str(), value.get()));
     }

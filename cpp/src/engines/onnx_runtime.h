@@ -23,7 +23,7 @@ class OnnxSession {
               const Settings& cuda = {}, bool kernels = false);
 
   // One run over memory on the session's device, which must outlive the result.
-  Launch bind(int64_t length, const Addresses& addresses, const Settings& run_settings = {}) const;
+  Launch bind(Extent extent, const Addresses& addresses, const Settings& run_settings = {}) const;
 
  private:
   std::string name_;

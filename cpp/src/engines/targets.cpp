@@ -28,7 +28,7 @@ std::unique_ptr<Engine> open_engine(const Bundle& bundle, int threads, int devic
   if (target == "tensorrt") open_backend = [&](Device& gpu) { return open_tensorrt(bundle, gpu); };
 #endif
   if (open_backend) {
-    return open_gpu_engine(bundle, open_cuda_device(device < 0 ? 0 : device), open_backend);
+    return open_gpu_engine(bundle, open_cuda_device(device < 0 ? 0 : device), open_backend, warn);
   }
 #endif
   throw engine_error({bundle.folder.u8string(), " was exported for ", target,

@@ -30,6 +30,15 @@ Call& FrameLoop::step() {
              true);
 }
 
+Call& FrameLoop::rehearse() {
+  const Ints recent = recent_;
+  const size_t drawn = drawn_.size();
+  Call& call = step();
+  recent_ = recent, stopped_ = false, --position_;
+  drawn_.resize(drawn);
+  return call;
+}
+
 bool FrameLoop::text_left() const {
   constexpr int64_t kClosingTokens = 2;  // the text's end, and then padding
   return prompt_.lead - 1 + steps() + kClosingTokens < int64_t(prompt_.words.size()) / width_;
@@ -67,7 +76,7 @@ Call& FrameLoop::prefill() {
 Call& FrameLoop::run(const Floats& embeds, const Ints& codes, bool draw) {
   const int64_t length = embeds.size() / width_;
   const Names graphs = draw ? graphs_ : Names{"talker"};
-  Call& call = engine_.bind(graphs, length);
+  Call& call = engine_.bind(graphs, length, position_ + length);
   call.put("embeds", embeds);
   call.put("codes", codes);
   call.put("position", Ints{static_cast<int32_t>(position_)});
@@ -105,9 +114,10 @@ void FrameLoop::remember(const Ints& row) {
   recent_.erase(recent_.begin(), recent_.begin() + codebooks_);
 }
 
-Error not_finite(const std::string& stage, int64_t frame) {
-  return engine_error({"The ", stage, " produced NaN or infinity at frame ", frame,
-                       ". `talkport verify` finds damaged files and activations that overflow."});
+StageError not_finite(const std::string& stage, int64_t frame) {
+  return StageError(stage,
+                    {"The ", stage, " produced NaN or infinity at frame ", frame,
+                     ". `talkport verify` finds damaged files and activations that overflow."});
 }
 
 }  // namespace tp

@@ -15,6 +15,8 @@ class FrameLoop {
 
   // Draws once more, unless the model stops instead. The first step reads the prompt too.
   Call& step();
+  // A later step, which the next one takes again.
+  Call& rehearse();
 
   bool stopped() const { return stopped_; }
   bool text_left() const;                       // that the talker has yet to read
@@ -42,7 +44,7 @@ class FrameLoop {
   bool stopped_ = false;
 };
 
-Error not_finite(const std::string& stage, int64_t frame);
+StageError not_finite(const std::string& stage, int64_t frame);
 
 // Rows `first` up to `last` of a matrix, as far as it has them.
 template <class Vector>

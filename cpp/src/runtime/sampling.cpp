@@ -89,6 +89,11 @@ float Draws::uniform(int64_t step, int64_t draw) const {
   return (splitmix64(key_, step * kDrawsPerStep + draw) >> 40) * 0x1p-24f;
 }
 
+void Draws::set_trial(const Filters& filters, uint64_t key) {
+  talker_ = predictor_ = stage(filters, false);
+  key_ = key, penalty_ = 1, redraws_ = false;
+}
+
 void Draws::put(Call& call, int64_t step) const {
   Floats first, redraw;
   Ints taken;
@@ -97,7 +102,7 @@ void Draws::put(Call& call, int64_t step) const {
     const bool arg_max = (k < talker_draws_ ? talker_ : predictor_).arg_max;
     const size_t index = step * codebooks_ + k;
     first.push_back(arg_max ? 0 : uniform(step, k));
-    redraw.push_back(arg_max ? -1 : uniform(step, codebooks_ + k));
+    redraw.push_back(arg_max || !redraws_ ? -1 : uniform(step, codebooks_ + k));
     taken.push_back(index < forced.size() ? forced[index] : -1);
   }
   call.put("uniform", first);

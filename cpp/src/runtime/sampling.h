@@ -13,6 +13,10 @@ class Draws {
   // Sets a call's inputs for that step.
   void put(Call& call, int64_t step) const;
 
+  float uniform(int64_t step, int64_t draw) const;
+  // Plain draws under `filters` in every stage: no penalty, and no redraw.
+  void set_trial(const Filters& filters, uint64_t key);
+
   Ints forced;  // [steps][codebooks]: codes to take in place of the first steps' draws
 
  private:
@@ -22,12 +26,12 @@ class Draws {
   };
 
   static Stage stage(const Filters& filters, bool greedy);
-  float uniform(int64_t step, int64_t draw) const;
 
   uint64_t key_;
   int64_t codebooks_, talker_draws_;
   Stage talker_, predictor_;
   float penalty_;
+  bool redraws_ = true;
 };
 
 }  // namespace tp

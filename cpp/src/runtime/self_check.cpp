@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "runtime/codec.h"
-#include "runtime/frames.h"
+#include "runtime/sampling_check.h"
 
 namespace tp {
 namespace {
@@ -13,11 +13,11 @@ constexpr double kMinCodecDecibels = 50;
 
 // As in runtime/checks.
 double max_logit_error(const std::string& precision) {
+  if (precision == "fp8") return 0.35;
   return precision == "int8" ? 0.25 : precision == "bf16" ? 0.1 : 0.02;
 }
 
 struct Results {
-  Ints steps;
   std::map<std::string, Floats> logits;  // by stage
   Floats audio;
 };
@@ -31,7 +31,9 @@ const Array& stored(const Arrays& arrays, const std::string& name, int64_t colum
   return found->second;
 }
 
-Results replay(Engine& engine, const Manifest& manifest, const Prompt& prompt, const Ints& steps) {
+// With `drawable`, it checks sampling too.
+Results replay(Engine& engine, const Manifest& manifest, const Prompt& prompt, const Ints& steps,
+               const Ints& drawable) {
   talkport_speak_options options;
   talkport_speak_defaults(&options, sizeof options);
   options.greedy = 1;
@@ -45,7 +47,9 @@ Results replay(Engine& engine, const Manifest& manifest, const Prompt& prompt, c
       append(found.logits[stage], call.read(stage + "_logits").floats());
     }
   }
-  found.steps = loop.drawn();
+  if (loop.drawn() != steps)
+    throw StageError("talker", {"it did not take the codes that it was given."});
+  if (!drawable.empty()) check_sampling(manifest, loop, draws, drawable);
   // Chunks of 1, 2, 4 frames and so on, since each length may have kernels of its own.
   CodecStream codec(engine, manifest);
   const Ints codes = loop.frames_from(0);
@@ -70,50 +74,77 @@ double relative_error(const Floats& wanted, const Floats& got, size_t columns) {
   return std::sqrt(noise / signal);
 }
 
-// What is wrong, or nothing.
-std::string find_symptom(Engine& engine, const Manifest& manifest, const Arrays& arrays) {
+void compare_logits(const Manifest& manifest, const std::string& stage, const Array& wanted,
+                    const Results& found, const char* where) {
+  const double limit = max_logit_error(manifest.precision);
+  const double error = relative_error(wanted.floats(), found.logits.at(stage), wanted.shape.back());
+  if (error <= limit) return;
+  throw StageError(stage, {"the ", stage, "'s results", where, " have an error of ", error,
+                           ", against a limit of ", limit, "."});
+}
+
+void check(Engine& engine, const Manifest& manifest, const Arrays& arrays) {
   const size_t width = manifest.width(), codebooks = manifest.audio.codebooks();
-  const Prompt prompt{stored(arrays, "embeds", width).floats(),
-                      stored(arrays, "codes", codebooks).ints(),
-                      stored(arrays, "words", width).floats(),
-                      1,
-                      0,
-                      0};
+  Prompt prompt{stored(arrays, "embeds", width).floats(),
+                stored(arrays, "codes", codebooks).ints(),
+                stored(arrays, "words", width).floats(),
+                1,
+                0,
+                0};
   const Ints steps = stored(arrays, "steps", codebooks).ints();
-  const int64_t slots = (prompt.codes.size() + steps.size()) / codebooks;
+  // Format 1 has neither.
+  const Ints drawable = arrays.count("drawable") ? arrays.at("drawable").ints() : Ints();
+  const Ints filler = arrays.count("filler") ? arrays.at("filler").ints() : Ints();
+  const int64_t slots = (prompt.codes.size() + filler.size() + steps.size()) / codebooks;
   if (prompt.embeds.size() / width != prompt.codes.size() / codebooks ||
-      slots > manifest.limits.context) {
+      filler.size() % codebooks || slots > manifest.limits.context) {
     throw Malformed{"its prompt does not fit the model"};
   }
-  const Results found = replay(engine, manifest, prompt, steps);
-  if (found.steps != steps) return "it did not take the codes that it was given";
-  const double limit = max_logit_error(manifest.precision);
+  const Results found = replay(engine, manifest, prompt, steps, drawable);
   for (const std::string& stage : manifest.frame_graphs()) {
-    const Array& wanted = stored(arrays, stage, 0);
-    const double error =
-        relative_error(wanted.floats(), found.logits.at(stage), wanted.shape.back());
-    if (error <= limit) continue;
-    return join(
-        {"the ", stage, "'s results have an error of ", error, ", against a limit of ", limit});
+    compare_logits(manifest, stage, stored(arrays, stage, 0), found, "");
   }
   const double decibels =
       -20 * std::log10(relative_error(stored(arrays, "audio", 0).floats(), found.audio, 0));
-  return decibels >= kMinCodecDecibels
-             ? ""
-             : join({"the codec's results have an SNR of ", decibels, " dB"});
+  if (!(decibels >= kMinCodecDecibels)) {
+    throw StageError("codec", {"the codec's results have an SNR of ", decibels, " dB."});
+  }
+  if (filler.empty()) return;
+  append(prompt.codes, filler);
+  prompt.embeds.resize(prompt.codes.size() / codebooks * width);
+  compare_logits(manifest, "talker", stored(arrays, "late_talker", 0),
+                 replay(engine, manifest, prompt, steps, {}), " at the end of the context");
 }
 
 }  // namespace
 
-void run_self_check(const Bundle& bundle, Engine& engine) {
+std::unique_ptr<Engine> open_checked_engine(Bundle& bundle, const OpenEngine& open,
+                                            const Warn& warn) {
   const std::string& file = bundle.manifest.self_check_file;
-  if (file.empty()) return;
-  const std::string symptom = bundle.reading(file, [&] {
-    return find_symptom(engine, bundle.manifest, parse_npz(File(bundle.path(file)).read_all()));
-  });
-  if (symptom.empty()) return;
-  throw engine_error({bundle.folder.u8string(), " failed its self-check on this GPU: ", symptom,
-                      ". Another --precision or driver may work."});
+  for (;;) {
+    try {
+      std::unique_ptr<Engine> engine = open();
+      if (!file.empty()) {
+        bundle.reading(file, [&] {
+          check(*engine, bundle.manifest, parse_npz(File(bundle.path(file)).read_all()));
+        });
+      }
+      return engine;
+    } catch (const StageError& failure) {
+      GraphSpec& graph = bundle.manifest.graphs.at(failure.stage);
+      if (!graph.has_plainer_form() || bundle.manifest.target != "cuda") {
+        throw engine_error({bundle.folder.u8string(),
+                            " failed its self-check on this GPU: ", failure.what(),
+                            graph.has_plainer_form()
+                                ? " Run `talkport build` here, which tries a plainer form of it."
+                                : " Another --precision or driver may work."});
+      }
+      warn(join({"The self-check failed: ", failure.what(), " Trying the ", failure.stage,
+                 " without ", graph.tf32 ? "TF32." : "fused attention."}));
+      if (!graph.unfused_file.empty()) graph.file = std::exchange(graph.unfused_file, {});
+      graph.tf32 = false;
+    }
+  }
 }
 
 }  // namespace tp

@@ -4,8 +4,12 @@
 
 namespace tp {
 
-// Replays the forced frames that were stored at export, if any were, and throws unless the results
-// are close to theirs. An engine can load, and still compute nonsense on some card or driver.
-void run_self_check(const Bundle& bundle, Engine& engine);
+using OpenEngine = std::function<std::unique_ptr<Engine>()>;
+
+// An engine of `bundle` that has replayed the forced frames which were stored at export, if any
+// were, with results close to theirs. An engine can load, and still compute nonsense on some card
+// or driver. Under the target cuda, a stage that does is put into its plain form and tried again.
+std::unique_ptr<Engine> open_checked_engine(Bundle& bundle, const OpenEngine& open,
+                                            const Warn& warn);
 
 }  // namespace tp

@@ -58,8 +58,8 @@ Synthesizer::Synthesizer(const Path& folder, int threads, int device, Warn warn)
     : warn_(std::move(warn)),
       bundle_(folder),
       prompter_(bundle_),
-      engine_(open_engine(bundle_, threads, device, warn_)) {
-  run_self_check(bundle_, *engine_);
+      engine_(open_checked_engine(
+          bundle_, [&] { return open_engine(bundle_, threads, device, warn_); }, warn_)) {
   // So that a stream does not stop for each new length.
   for (int64_t length = 1; length <= std::min(kLargestChunk, manifest().limits.max_chunk);
        ++length) {

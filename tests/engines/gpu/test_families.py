@@ -12,6 +12,7 @@ from talkport.exporter.verify import verify
 from tests.engines.gpu.conftest import one_simulated_and_all_real, simulated
 from tests.engines.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
+from tests.release.archives import unpack
 from tests.support import FAMILIES, GREEDY, snr
 from tests.support.rig import Rig
 from tests.support.traffic import check_seeds, check_traffic
@@ -27,6 +28,19 @@ def test_codes_audio_and_ending_equal_upstreams(gpu, family):
             endings = ("stop", "early_stop") if case.stopped else ("max_frames",)
             assert speech.finish_reason in endings, label
             assert snr(case.audio, speech.audio) >= 60
+
+
+@simulated("tensorrt")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_bundle_and_its_engines_still_load_and_batch(gpu, tmp_path, version):
+    unpack(tmp_path, f"gpu-bundle-{version}")
+    gpu.simulator.adopt(open_bundle(folder := tmp_path / "bundle"))
+    case = load_recording(RECORDED / "qwen3-tts-wide.npz")[0]["plain-whole"]
+    with talkport.load(folder) as tts:
+        speech = tts.speak(**case.options, sampling=GREEDY, raw=True)
+    np.testing.assert_array_equal(speech.codes, case.codes)
+    assert snr(case.audio, speech.audio) >= 60
+    check_seeds(Rig(folder), range(2))
 
 
 @simulated("torch")

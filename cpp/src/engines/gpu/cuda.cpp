@@ -75,6 +75,16 @@ class CudaDevice : public Device {
   }
 
   Launch capture(const Launch& enqueue) override {
+    try {
+      return record(enqueue);
+    } catch (const Error&) {
+      cudaGetLastError();  // or the next launch would report it as its own
+      throw;
+    }
+  }
+
+ private:
+  Launch record(const Launch& enqueue) {
     check_cuda(cudaStreamBeginCapture(queue_, cudaStreamCaptureModeThreadLocal),
                "cudaStreamBeginCapture");
     cudaGraph_t graph = nullptr;
@@ -93,7 +103,6 @@ class CudaDevice : public Device {
         [this, executable] { check_cuda(cudaGraphLaunch(executable, queue_), "cudaGraphLaunch"); };
   }
 
- private:
   template <class T, class Release>
   T* own(T* made, Release release) {
     owned_.push_back(std::shared_ptr<T>(made, release));

@@ -25,7 +25,8 @@ class Device {
   virtual void zero(char* address, size_t size) = 0;
   virtual void copy(char* to, const char* from, size_t size) = 0;  // in any direction
   virtual void synchronize() = 0;
-  // Records what `enqueue` queues, without running it. The result queues it all at once.
+  // Records what `enqueue` queues, without running it. The result queues it all at once. If that
+  // fails, it throws and leaves the stream usable.
   virtual Launch capture(const Launch& enqueue) = 0;
 
   int index = 0;

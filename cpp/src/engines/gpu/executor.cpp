@@ -4,6 +4,7 @@
 #include "engines/gpu/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tp {
 namespace {
@@ -16,15 +17,15 @@ bool in_place(const TensorSpec& spec) { return spec.role == Role::kCache && !spe
 
 // A call's host tensors, laid end to end: what the host writes, and then what it reads.
 struct Packing {
-  Packing(const Manifest& manifest, const Names& graphs, int64_t length) {
+  Packing(const Manifest& manifest, const Names& graphs, Extent extent) {
     std::map<std::string, size_t> inputs, outputs;
     for (const std::string& name : graphs) {
       const GraphSpec& graph = manifest.graphs.at(name);
       for (const TensorSpec& spec : graph.inputs) {
-        if (travels(spec) && !outputs.count(spec.name)) inputs[spec.name] = spec.bytes(length);
+        if (travels(spec) && !outputs.count(spec.name)) inputs[spec.name] = spec.bytes(extent);
       }
       for (const TensorSpec& spec : graph.outputs) {
-        if (travels(spec)) outputs[spec.name] = spec.bytes(length);
+        if (travels(spec)) outputs[spec.name] = spec.bytes(extent);
       }
     }
     add(inputs);
@@ -51,21 +52,21 @@ struct Buffers {
 
 class GpuCall : public Call {
  public:
-  GpuCall(const Manifest& manifest, const Names& graphs, int64_t length, const Buffers& buffers,
-          Device& device, Backend& backend)
-      : device_(device), length_(length) {
-    const bool frequent = length == 1 || graphs.front() == "codec";
-    const Packing packing(manifest, graphs, length);
+  GpuCall(const Manifest& manifest, const Names& graphs, Extent extent, const Buffers& buffers,
+          Device& device, Backend& backend, Warn& warn)
+      : device_(device), extent_(extent), warn_(warn) {
+    const bool frequent = extent.length == 1 || graphs.front() == "codec";
+    const Packing packing(manifest, graphs, extent);
     queue_copy(buffers.mirror, buffers.pinned, packing.middle);
     for (const std::string& name : graphs) {
       const GraphSpec& graph = manifest.graphs.at(name);
-      Binding binding{name, name == "predictor" ? 1 : length, {}, frequent};
+      Binding binding{name, name == "predictor" ? 1 : extent, {}, frequent};
       for (const TensorSpec& spec : graph.tensors()) {
         char*& address = binding.addresses[spec.name];
         if (travels(spec)) {
           const size_t offset = packing.offsets.at(spec.name);
           address = buffers.mirror + offset;
-          host_[spec.name] = {buffers.pinned + offset, static_cast<size_t>(spec.bytes(length))};
+          host_[spec.name] = {buffers.pinned + offset, static_cast<size_t>(spec.bytes(extent))};
         } else {
           address = buffers.resident.at(in_place(spec) ? spec.feeds : spec.name);
         }
@@ -85,13 +86,18 @@ class GpuCall : public Call {
     device_.make_current();
     enqueue();
     device_.synchronize();
-    if (to_capture_) work_ = {device_.capture(enqueue)};  // that run was the warm-up that it needs
-    to_capture_ = false;
+    if (!std::exchange(to_capture_, false)) return;
+    try {
+      work_ = {device_.capture(enqueue)};  // that run was the warm-up that it needs
+    } catch (const Error& error) {
+      const Warn once = std::exchange(warn_, [](const std::string&) {});
+      once(join({"A CUDA graph cannot be recorded, so launches will cost more. ", error.what()}));
+    }
   }
 
   Array read(const std::string& name) override {
     const auto& [spec, address] = places_.at(name);
-    Array array{spec.dtype, spec.sized(length_), std::string(spec.bytes(length_), 0)};
+    Array array{spec.dtype, spec.sized(extent_), std::string(spec.bytes(extent_), 0)};
     device_.copy(array.bytes.data(), address, array.bytes.size());
     device_.synchronize();
     return array;
@@ -107,13 +113,14 @@ class GpuCall : public Call {
       work_.push_back(launch);
       for (const TensorSpec& spec : graph.outputs) {
         if (spec.feeds.empty() || in_place(spec)) continue;
-        queue_copy(at.at(spec.feeds), at.at(spec.name), spec.bytes(length_));
+        queue_copy(at.at(spec.feeds), at.at(spec.name), spec.bytes(extent_));
       }
     }
   }
 
   Device& device_;
-  int64_t length_;
+  Extent extent_;
+  Warn& warn_;
   bool to_capture_ = false;
   std::map<std::string, std::pair<TensorSpec, char*>> places_;
   std::vector<Launch> work_;
@@ -121,18 +128,24 @@ class GpuCall : public Call {
 
 class GpuEngine : public Engine {
  public:
-  GpuEngine(const Manifest& manifest, std::unique_ptr<Device> device, const OpenBackend& open)
-      : Engine(manifest), device_(std::move(device)), backend_(open(*device_)) {
+  GpuEngine(const Manifest& manifest, std::unique_ptr<Device> device, const OpenBackend& open,
+            Warn warn)
+      : Engine(manifest),
+        device_(std::move(device)),
+        backend_(open(*device_)),
+        warn_(std::move(warn)) {
     const Limits& limits = manifest.limits;
+    pages_ = manifest.paging ? manifest.paging->span_for(limits.context) : 1;
     for (const auto& [name, graph] : manifest.graphs) {
       for (const TensorSpec& spec : graph.tensors()) {
         if (travels(spec) || in_place(spec) || buffers_.resident.count(spec.name)) continue;
-        const int64_t size = spec.bytes(std::max(limits.max_prefill, limits.max_chunk));
+        const int64_t size = spec.bytes({std::max(limits.max_prefill, limits.max_chunk), pages_});
         buffers_.resident[spec.name] = device_->allocate(size);
       }
     }
-    const size_t size = std::max(Packing(manifest, manifest.frame_graphs(), limits.max_prefill).end,
-                                 Packing(manifest, {"codec"}, limits.max_chunk).end);
+    const size_t size =
+        std::max(Packing(manifest, manifest.frame_graphs(), {limits.max_prefill, pages_}).end,
+                 Packing(manifest, {"codec"}, limits.max_chunk).end);
     buffers_.pinned = device_->allocate_pinned(size);
     buffers_.mirror = device_->allocate(size);
   }
@@ -155,14 +168,15 @@ class GpuEngine : public Engine {
     return std::min(bucket, manifest_.limits.max_chunk);
   }
 
-  std::unique_ptr<Call> make_call(const Names& graphs, int64_t length) override {
+  std::unique_ptr<Call> make_call(const Names& graphs, Extent extent) override {
     device_->make_current();
-    return std::make_unique<GpuCall>(manifest_, graphs, length, buffers_, *device_, *backend_);
+    return std::make_unique<GpuCall>(manifest_, graphs, extent, buffers_, *device_, *backend_,
+                                     warn_);
   }
 
   void zero(const TensorSpec& spec) override {
     device_->make_current();
-    device_->zero(buffers_.resident.at(spec.name), spec.bytes(1));
+    device_->zero(buffers_.resident.at(spec.name), spec.bytes({1, pages_}));
   }
 
   void read(const TensorSpec& spec, char* to) override {
@@ -181,19 +195,25 @@ class GpuEngine : public Engine {
 
   std::unique_ptr<Device> device_;
   std::unique_ptr<Backend> backend_;
+  Warn warn_;
+  int64_t pages_;  // that one stream can come to span
   Buffers buffers_{};
 };
 
 }  // namespace
 
 std::unique_ptr<Engine> open_gpu_engine(const Bundle& bundle, std::unique_ptr<Device> device,
-                                        const OpenBackend& open_backend) {
+                                        const OpenBackend& open_backend, const Warn& warn) {
   const std::string& precision = bundle.manifest.precision;
+  if (precision == "fp8" && device->gpu.capability < std::array<int64_t, 2>{8, 9}) {
+    throw engine_error({device->gpu.name, " has no fp8, which needs compute capability 8.9. ",
+                        "Export with another --precision."});
+  }
   if ((precision == "bf16" || precision == "int8") && device->gpu.capability[0] < 8) {
     throw engine_error({device->gpu.name, " has no bf16, which the precision ", precision,
                         " computes in. Export with --precision fp16."});
   }
-  return std::make_unique<GpuEngine>(bundle.manifest, std::move(device), open_backend);
+  return std::make_unique<GpuEngine>(bundle.manifest, std::move(device), open_backend, warn);
 }
 
 }  // namespace tp

@@ -6,10 +6,10 @@
 
 namespace tp {
 
-// One graph at one length.
+// One graph at one size.
 struct Binding {
   std::string graph;
-  int64_t length;
+  Extent extent;
   Addresses addresses;
   bool frequent;  // worth a CUDA graph; prefill, with its many lengths, is not
 };
@@ -26,6 +26,6 @@ class Backend {
 using OpenBackend = std::function<std::unique_ptr<Backend>(Device&)>;
 
 std::unique_ptr<Engine> open_gpu_engine(const Bundle& bundle, std::unique_ptr<Device> device,
-                                        const OpenBackend& open_backend);
+                                        const OpenBackend& open_backend, const Warn& warn);
 
 }  // namespace tp

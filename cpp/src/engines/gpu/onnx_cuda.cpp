@@ -19,10 +19,11 @@ class OnnxCudaBackend : public Backend {
     Settings settings = {
         {"device_id", std::to_string(device.index)},
         {"user_compute_stream", std::to_string(reinterpret_cast<uintptr_t>(device.stream))},
-        {"use_tf32", "0"},                        // it would round the float32 parts to 10 bits
+        {"has_user_compute_stream", "1"},         // without which the C API drops the stream
         {"cudnn_conv_algo_search", "HEURISTIC"},  // trying all would stall each new chunk size
     };
     for (const auto& [name, graph] : bundle.manifest.graphs) {
+      settings["use_tf32"] = graph.tf32 ? "1" : "0";
       try {
         settings["enable_cuda_graph"] = "1";
         sessions_.try_emplace(name, bundle, name, 1, settings);
@@ -40,7 +41,7 @@ class OnnxCudaBackend : public Backend {
     const Settings settings = {
         {"gpu_graph_id", std::to_string(binding.frequent ? ++captures_ : -1)},
         {"disable_synchronize_execution_providers", "1"}};
-    Launch launch = sessions_.at(binding.graph).bind(binding.length, binding.addresses, settings);
+    Launch launch = sessions_.at(binding.graph).bind(binding.extent, binding.addresses, settings);
     return [this, launch] { worker_.run(launch); };
   }
 

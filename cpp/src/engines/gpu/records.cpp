@@ -16,7 +16,8 @@ std::string source_sha256(const Manifest& manifest, const GraphSpec& graph) {
   }
   for (const Profile& profile : graph.profiles) {
     profiles += join({profiles.empty() ? "" : ",", "{\"batch\":", listed(profile.batch),
-                      ",\"length\":", listed(profile.length), "}"});
+                      ",\"length\":", listed(profile.length),
+                      profile.pages ? ",\"pages\":" + listed(*profile.pages) : "", "}"});
   }
   return sha256({"[[", files, "],[", profiles, "]]"});
 }

@@ -65,7 +65,8 @@ class TensorRTBackend : public Backend {
   }
 
   Launch prepare(const Binding& binding) override {
-    const int profile = choose_profile(bundle_.manifest.graphs.at(binding.graph), binding.length);
+    const int profile =
+        choose_profile(bundle_.manifest.graphs.at(binding.graph), binding.extent.length);
     Context& context = binding.frequent ? own_contexts_.emplace_back()
                                         : shared_contexts_[{binding.graph, profile}];
     if (!context) context = make_context(binding.graph, profile);
@@ -114,7 +115,7 @@ class TensorRTBackend : public Backend {
   void point(nvinfer1::IExecutionContext& context, const Binding& binding) const {
     const GraphSpec& graph = bundle_.manifest.graphs.at(binding.graph);
     for (const TensorSpec& spec : graph.inputs) {
-      const Shape shape = spec.sized(binding.length);
+      const Shape shape = spec.sized(binding.extent);
       nvinfer1::Dims dims{};
       dims.nbDims = static_cast<int32_t>(std::min<size_t>(shape.size(), dims.MAX_DIMS));
       std::copy_n(shape.begin(), dims.nbDims, dims.d);
@@ -124,7 +125,7 @@ class TensorRTBackend : public Backend {
       // TensorRT takes a bare address, so it cannot know that a buffer is too small.
       const char* name = spec.name.c_str();
       const nvinfer1::Dims dims = context.getTensorShape(name);
-      if (Shape(dims.d, dims.d + std::max(dims.nbDims, 0)) != spec.sized(binding.length) ||
+      if (Shape(dims.d, dims.d + std::max(dims.nbDims, 0)) != spec.sized(binding.extent) ||
           context.getEngine().getTensorDataType(name) != tensorrt_type(spec.dtype)) {
         throw bundle_.damaged(kManifestFile, spec.name + " is not as its engine has it");
       }

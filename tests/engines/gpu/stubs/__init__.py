@@ -32,9 +32,9 @@ def read_log(path):
     return [Event(kind, int(stream), flag == "1", name) for kind, stream, flag, name in lines]
 
 
-def check_log(events, manifest):
+def check_log(events, manifest, streams=2):
     """Of a program that ends on four steps of one row, and then four chunks of audio."""
-    ours = [event.stream for event in events if event.kind == "stream"][:2]
+    ours = [event.stream for event in events if event.kind == "stream"][:streams]
     work = [event for event in events if event.kind in ("kernel", "copy", "memset", "graph")]
     assert {event.stream for event in work} == set(ours)
     # A node on the CPU would need a copy to or from the host, and a wait.

@@ -21,7 +21,7 @@ PREFIXES = {  # the first that fits
     "libcurand.so.10": "curand",
     "libcuda.so.1": "cu",
 }
-LAUNCHES = re.compile(r"cublas[SDG](?!et)|cudnn(BackendExecute|ReduceTensor|AddTensor|\w+Forward$)")
+LAUNCHES = re.compile(r"cublas(Gemm|[SD]ge)|cudnn(BackendExecute|(Reduce|Add)Tensor|\w+Forward$)")
 # The C++ library's, beyond the provider's.
 ALSO_NEEDED = {"cudaGraphInstantiateWithFlags"}
 

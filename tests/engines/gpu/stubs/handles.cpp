@@ -24,8 +24,10 @@ size_t cudnnGetVersion() { return 91300; }
 int cudnnBackendCreateDescriptor(int, StubHandle** descriptor) { return cudnnCreate(descriptor); }
 
 // There is one engine for everything. It has no notes and no knobs, and needs no workspace.
-int cudnnBackendGetAttribute(void*, int name, int type, int64_t room, int64_t* count, void* values) {
-  const bool one = type == kInt64 || name == kHeuristicResults || (type == kDescriptor && room == 1);
+int cudnnBackendGetAttribute(void*, int name, int type, int64_t room, int64_t* count,
+                             void* values) {
+  const bool one =
+      type == kInt64 || name == kHeuristicResults || (type == kDescriptor && room == 1);
   if (count) *count = one;
   if (type == kInt64 && room) *static_cast<int64_t*>(values) = name == kEngineCount;
   if (type == kInt32 && room) *static_cast<int32_t*>(values) = 0;

@@ -48,7 +48,9 @@ cudaError_t logged(const char* kind, const void* stream, const char* name = "-")
   return cudaSuccess;
 }
 
-bool on_device(const void* address) { return reinterpret_cast<uintptr_t>(address) >= kDeviceMemory; }
+bool on_device(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) >= kDeviceMemory;
+}
 
 thread_local struct {
   dim3 grid, block;
@@ -178,8 +180,8 @@ cudaError_t cudaMemcpy(void* to, const void* from, size_t size, cudaMemcpyKind k
   return cudaMemcpyAsync(to, from, size, kind, nullptr);
 }
 
-cudaError_t cudaMemcpy2DAsync(void* to, size_t, const void* from, size_t, size_t width, size_t height,
-                              cudaMemcpyKind kind, cudaStream_t stream) {
+cudaError_t cudaMemcpy2DAsync(void* to, size_t, const void* from, size_t, size_t width,
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
   return cudaMemcpyAsync(to, from, width * height, kind, stream);
 }
 
@@ -221,6 +223,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t, unsig
   return new_handle(executable);
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) { return logged("graph", stream); }
+cudaError_t cudaGraphLaunch(cudaGraphExec_t, cudaStream_t stream) {
+  return logged("graph", stream);
+}
 
 }  // extern "C"

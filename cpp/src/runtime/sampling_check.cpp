@@ -1,0 +1,68 @@
+#include "runtime/sampling_check.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace tp {
+namespace {
+
+// As in runtime/checks/sampling.py.
+constexpr Filters kTrials[] = {{2, 8, 1}, {1, 0, 0.7}, {2, 8, 1}, {1, 0, 0.7}};
+constexpr double kRounding = 1e-4;
+
+bool could_draw(const Floats& logits, const Filters& filters, size_t code, double uniform) {
+  const double peak = *std::max_element(logits.begin(), logits.end());
+  std::vector<double> weights;
+  for (const float logit : logits)
+    weights.push_back(std::exp((logit - peak) / filters.temperature));
+  std::vector<double> best = weights;
+  std::sort(best.rbegin(), best.rend());
+  const int64_t size = best.size();
+  int64_t fewest = filters.top_k, most = filters.top_k;
+  if (!filters.top_k) {
+    // Fish drops the code that crosses top-p, and rounding may change which one that is.
+    double left = filters.top_p * std::accumulate(best.begin(), best.end(), 0.0);
+    while (left > 0 && most < size) left -= best[most++];
+    fewest = most - 2, ++most;
+  }
+  for (int64_t count = fewest; count <= most && code < weights.size(); ++count) {
+    const double lightest = best[std::clamp<int64_t>(count, 1, size) - 1];
+    double before = 0, total = 0;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (i == code) before = total;
+      if (weights[i] >= lightest) total += weights[i];
+    }
+    if (weights[code] >= lightest && before / total - kRounding <= uniform &&
+        uniform <= (before + weights[code]) / total + kRounding) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void check_sampling(const Manifest& manifest, FrameLoop& loop, Draws& draws, const Ints& drawable) {
+  uint64_t key = 0;
+  for (const Filters& filters : kTrials) {
+    draws.set_trial(filters, ++key);
+    Call& call = loop.rehearse();
+    const Ints frame = call.ints("frame", manifest.audio.codebooks());
+    size_t draw = 0;
+    for (const std::string& stage : manifest.frame_graphs()) {
+      const Array logits = call.read(stage + "_logits");
+      const Floats all = logits.floats();
+      for (int64_t i = 0; i < logits.shape[1] && draw < frame.size(); ++i, ++draw) {
+        Floats scores = rows_of(all, logits.shape[2], i, i + 1);
+        for (size_t code = 0; stage == "talker" && code < scores.size(); ++code) {
+          if (code >= drawable.size() || !drawable[code]) scores[code] = -INFINITY;
+        }
+        if (!could_draw(scores, filters, frame[draw], draws.uniform(loop.steps(), draw))) {
+          throw StageError(stage, {"the ", stage, " samples the wrong codes."});
+        }
+      }
+    }
+  }
+}
+
+}  // namespace tp
