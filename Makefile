@@ -12,7 +12,7 @@ OTHERS_INSTALLED := .venv-others/installed
 export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: demo kernels demo-voice environments test lint format reference test-tensorrt test-install test-published test-trained \
-	test-simulated test-stubs cuda-stubs gpu-report gpu-count gpu-kit benchmark benchmark-families clean
+	test-simulated test-stubs cuda-stubs benchmark benchmark-families clean
 
 # Without a compiler it still speaks, more slowly.
 demo: $(RUNNABLE)
@@ -112,7 +112,7 @@ endif
 benchmark-families: $(INSTALLED) kernels
 	$(BIN)/python -m benchmarks.families
 
--include cpp/cpp.mk kernels/tests/kernels.mk tests/serving/triton/triton.mk
+-include benchmarks/gpu/gpu.mk cpp/cpp.mk kernels/tests/kernels.mk tests/serving/triton/triton.mk
 
 clean:
 	rm -rf build dist

@@ -19,10 +19,10 @@ def round_up(size: int, most: int) -> int:
 
 
 def round_up_pages(pages: int, most: int) -> int:
-    """16, 32, 64, 128, and from there on 192, 256, 384, 512 and so on, ending at `most`."""
+    """16, 32 or 64, then a multiple of 64, and past 512 of an eighth of the next power of two."""
     power = 1 << (max(pages, _FEWEST_PAGES) - 1).bit_length()
-    between = power * 3 // 4
-    return min(between if 128 < pages <= between else power, most)
+    step = min(power, max(power // 8, 64))
+    return min(-(-pages // step) * step, most)
 
 
 def plan_profiles(graph: str, limits: Limits, gpu: GpuLimits) -> tuple[Profile, ...]:

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from talkport.engines.manifest import Filters, Manifest
-from talkport.runtime.generation.draws import uniforms
 from talkport.runtime.generation.request import Request
 from talkport.runtime.generation.talker import TalkerRunner
 from talkport.types import Array
 
+# Filters, and a uniform number. Under the hot ones even a sure model has a choice of codes.
 # The families differ in whether temperature comes before top-p, so no trial has both.
-_TRIALS = [Filters(temperature=2, top_k=8, top_p=1), Filters(temperature=1, top_k=0, top_p=0.7)] * 2
+_HOT, _WARM, _NUCLEUS = Filters(100, 8, 1), Filters(2, 8, 1), Filters(1, 0, 0.7)
+_TRIALS = (_HOT, 0.3), (_HOT, 0.7), (_WARM, 0.4), (_NUCLEUS, 0.02), (_NUCLEUS, 0.98)
 _ROUNDING = 1e-4  # of a cumulative probability in float32
 
 
@@ -25,16 +26,16 @@ def count_wrong_draws(
     """
     wrong, last = dict.fromkeys(manifest.frame_graphs, 0), max(requests)
     step = len(requests[last].steps)
-    for trial, filters in enumerate(_TRIALS):
+    for filters, uniform in _TRIALS:
         for row, request in requests.items():
-            _set_draws(request, filters, seed=row * len(_TRIALS) + trial)
+            _set_draws(request, filters, uniform if row == last else 1 - uniform)
         call = talker.step(requests.keys())
         index = call.rows.index(last)
-        draws = zip(call.arrays["frame"][index], requests[last].draws.uniform[step], strict=True)
+        draws = iter(call.arrays["frame"][index].tolist())
         for stage in wrong:
             logits = call.read(f"{stage}_logits")[index]
             for scores in np.where(drawable, logits, -np.inf) if stage == "talker" else logits:
-                wrong[stage] += not could_draw(scores, filters, *next(draws))
+                wrong[stage] += not could_draw(scores, filters, next(draws), uniform)
         for request in requests.values():
             del request.steps[step:]
             request.position, request.stopped = request.position - 1, False
@@ -59,7 +60,7 @@ def could_draw(logits: Array, filters: Filters, code: int, uniform: float) -> bo
     return False
 
 
-def _set_draws(request: Request, filters: Filters, seed: int) -> None:
+def _set_draws(request: Request, filters: Filters, uniform: float) -> None:
     shape = len(request.steps) + 1, request.draws.uniform.shape[1]
     given = np.array([filters.temperature, filters.top_k, filters.top_p], np.float32)
     request.draws = replace(
@@ -67,7 +68,7 @@ def _set_draws(request: Request, filters: Filters, seed: int) -> None:
         talker_filters=given,
         predictor_filters=given,
         penalty=1,
-        uniform=uniforms(seed, *shape),
+        uniform=np.full(shape, uniform),
         redraw=np.full(shape, -1),
         forced=np.full(shape, -1),
     )

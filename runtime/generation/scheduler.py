@@ -70,13 +70,13 @@ class Scheduler:
             if self._reserve(row, self.waiting[0]):
                 self.running[row] = self.waiting.popleft()
                 return Batch("reset", [row])
+        if ready and self._decoded and self._limits.pads_freely:
+            due = []  # a second codec call would only wait for the first, which a step runs beside
         if first_chunks := [row for row in due if not self.running[row].frames_sent]:
-            return self._codec(first_chunks)
+            return self._codec(due if self._limits.pads_freely else first_chunks)
         if prefilling and (self._prefilled < self._limits.prefill_shared or not (due or ready)):
             return self._prefill(prefilling[: self._limits.prefill_rows])
-        # A second codec call would only wait for the first, which a step can run beside.
-        if due and not (ready and self._decoded and self._limits.pads_freely):
-            self._decoded = True
+        if due:
             return self._codec(due)
         if ready:
             self._prefilled, self._primed, self._decoded = 0, False, False
@@ -127,6 +127,7 @@ class Scheduler:
     def _codec(self, due: list[int]) -> Batch:
         urgent = min(due, key=lambda row: self.running[row].clock.dry_at)
         rows = self._companions(urgent, due)
+        self._decoded = True
         self._primed |= any(self.running[row].codec_only for row in rows)
         return Batch("codec", rows)
 

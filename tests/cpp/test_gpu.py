@@ -150,8 +150,9 @@ def test_engine_records_are_read_as_python_writes_them(gpu_bundle, copy_of, grap
         ]
 
     profiles, limits = bundle.manifest.graphs[graph].profiles, bundle.manifest.limits
+    pages = 16 if graph == "talker" else 1
     lengths = range(1, 1 + (limits.max_chunk if graph == "codec" else limits.max_prefill))
-    assert check()["profiles"].tolist() == [choose_profile(profiles, 1, n) for n in lengths]
+    assert check()["profiles"].tolist() == [choose_profile(profiles, 1, n, pages) for n in lengths]
     check_refused(check(size=4), BUNDLE_ERROR, "is damaged")
     check_refused(check(source_sha256="0"), BUNDLE_ERROR, "from another graph")
     check_refused(check(tensorrt="TensorRT-RTX 1.7", gpu=None), BUNDLE_ERROR, "by TensorRT-RTX 1.7")

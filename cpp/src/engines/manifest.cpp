@@ -151,7 +151,8 @@ int64_t Paging::span_for(int64_t slots) const {
   const int64_t needed = pages_for(slots);
   int64_t power = 16;
   while (power < needed) power *= 2;
-  return std::min(needed > 128 && needed <= power * 3 / 4 ? power * 3 / 4 : power, pages);
+  const int64_t step = std::min(power, std::max<int64_t>(power / 8, 64));
+  return std::min((needed + step - 1) / step * step, pages);
 }
 
 std::vector<TensorSpec> GraphSpec::tensors() const {

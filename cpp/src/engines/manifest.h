@@ -70,7 +70,7 @@ struct Paging {
   int64_t page_slots, pages;
 
   int64_t pages_for(int64_t slots) const { return (slots + page_slots - 1) / page_slots; }
-  // What a call is bound to: 16, 32, 64, 128, and from there on 192, 256, 384, 512 and so on.
+  // What a call is bound to, as `round_up_pages` in engines/gpu/profiles.py has it.
   int64_t span_for(int64_t slots) const;
 };
 

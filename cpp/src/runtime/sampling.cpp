@@ -89,9 +89,9 @@ float Draws::uniform(int64_t step, int64_t draw) const {
   return (splitmix64(key_, step * kDrawsPerStep + draw) >> 40) * 0x1p-24f;
 }
 
-void Draws::set_trial(const Filters& filters, uint64_t key) {
+void Draws::set_trial(const Filters& filters, float number) {
   talker_ = predictor_ = stage(filters, false);
-  key_ = key, penalty_ = 1, redraws_ = false;
+  penalty_ = 1, trial_ = number;
 }
 
 void Draws::put(Call& call, int64_t step) const {
@@ -101,8 +101,8 @@ void Draws::put(Call& call, int64_t step) const {
     // An arg-max takes the first of several equal best codes, and keeps it even if it repeats.
     const bool arg_max = (k < talker_draws_ ? talker_ : predictor_).arg_max;
     const size_t index = step * codebooks_ + k;
-    first.push_back(arg_max ? 0 : uniform(step, k));
-    redraw.push_back(arg_max || !redraws_ ? -1 : uniform(step, codebooks_ + k));
+    first.push_back(arg_max ? 0 : trial_.value_or(uniform(step, k)));
+    redraw.push_back(arg_max || trial_ ? -1 : uniform(step, codebooks_ + k));
     taken.push_back(index < forced.size() ? forced[index] : -1);
   }
   call.put("uniform", first);

@@ -13,9 +13,8 @@ class Draws {
   // Sets a call's inputs for that step.
   void put(Call& call, int64_t step) const;
 
-  float uniform(int64_t step, int64_t draw) const;
-  // Plain draws under `filters` in every stage: no penalty, and no redraw.
-  void set_trial(const Filters& filters, uint64_t key);
+  // Plain draws under `filters` and one number in every stage: no penalty, and no redraw.
+  void set_trial(const Filters& filters, float number);
 
   Ints forced;  // [steps][codebooks]: codes to take in place of the first steps' draws
 
@@ -26,12 +25,13 @@ class Draws {
   };
 
   static Stage stage(const Filters& filters, bool greedy);
+  float uniform(int64_t step, int64_t draw) const;
 
   uint64_t key_;
   int64_t codebooks_, talker_draws_;
   Stage talker_, predictor_;
   float penalty_;
-  bool redraws_ = true;
+  std::optional<float> trial_;
 };
 
 }  // namespace tp

@@ -7,7 +7,9 @@ namespace tp {
 namespace {
 
 // As in runtime/checks/sampling.py.
-constexpr Filters kTrials[] = {{2, 8, 1}, {1, 0, 0.7}, {2, 8, 1}, {1, 0, 0.7}};
+constexpr Filters kHot{100, 8, 1}, kWarm{2, 8, 1}, kNucleus{1, 0, 0.7};
+constexpr std::pair<Filters, float> kTrials[] = {
+    {kHot, 0.3f}, {kHot, 0.7f}, {kWarm, 0.4f}, {kNucleus, 0.02f}, {kNucleus, 0.98f}};
 constexpr double kRounding = 1e-4;
 
 bool could_draw(const Floats& logits, const Filters& filters, size_t code, double uniform) {
@@ -43,9 +45,8 @@ bool could_draw(const Floats& logits, const Filters& filters, size_t code, doubl
 }  // namespace
 
 void check_sampling(const Manifest& manifest, FrameLoop& loop, Draws& draws, const Ints& drawable) {
-  uint64_t key = 0;
-  for (const Filters& filters : kTrials) {
-    draws.set_trial(filters, ++key);
+  for (const auto& [filters, uniform] : kTrials) {
+    draws.set_trial(filters, uniform);
     Call& call = loop.rehearse();
     const Ints frame = call.ints("frame", manifest.audio.codebooks());
     size_t draw = 0;
@@ -57,7 +58,7 @@ void check_sampling(const Manifest& manifest, FrameLoop& loop, Draws& draws, con
         for (size_t code = 0; stage == "talker" && code < scores.size(); ++code) {
           if (code >= drawable.size() || !drawable[code]) scores[code] = -INFINITY;
         }
-        if (!could_draw(scores, filters, frame[draw], draws.uniform(loop.steps(), draw))) {
+        if (!could_draw(scores, filters, frame[draw], uniform)) {
           throw StageError(stage, {"the ", stage, " samples the wrong codes."});
         }
       }

@@ -15,9 +15,9 @@ def test_buckets_double_up_to_the_limit():
     assert [buckets(most) for most in (1, 2, 6, 8)] == [[1], [1, 2], [1, 2, 4, 6], [1, 2, 4, 8]]
 
 
-def test_page_buckets_waste_less_than_a_third_from_128_on():
+def test_page_buckets_waste_less_than_a_fifth_from_256_on():
     sizes = sorted({round_up_pages(pages, 1000) for pages in range(1, 1001)})
-    assert sizes == [16, 32, 64, 128, 192, 256, 384, 512, 768, 1000]
+    assert sizes == [16, 32, 64, 128, 192, 256, 320, 384, 448, 512, 640, 768, 896, 1000]
 
 
 @given(st.integers(1, 256), st.integers(64, 5000), st.data())

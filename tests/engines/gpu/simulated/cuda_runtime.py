@@ -100,6 +100,10 @@ class CudaRuntime:
         name, major, minor = self.gpus[device]
         return SimpleNamespace(name=name, major=major, minor=minor)
 
+    def cudaMemGetInfo(self):
+        total = 80 * 10**9
+        return SUCCESS, total - sum(map(len, self.memory.values())), total
+
     @api
     def cudaMalloc(self, size):
         self._require_no_capture()

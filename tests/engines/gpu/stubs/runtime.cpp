@@ -172,6 +172,7 @@ cudaError_t cudaMallocHost(void** address, size_t size) { return cudaHostAlloc(a
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyKind,
                             cudaStream_t stream) {
+  if (!on_device(to)) std::memset(to, 0, size);
   const char* kind = !on_device(to) ? "download" : on_device(from) ? "copy" : "upload";
   return logged(kind, stream, std::to_string(size).c_str());
 }
