@@ -97,7 +97,7 @@ def test_a_codec_that_tf32_makes_audibly_worse_runs_without_it(gpu, copy_of, mon
 @simulated("tensorrt", "cuda")
 def test_a_stage_that_fails_in_both_forms_is_refused(gpu, copy_of, monkeypatch):
     folder = gpu.build(copy_of(gpu.bundle(SPIKED, "bf16")))
-    monkeypatch.setitem(OPERATORS, "Attention", lambda query, *x, **k: query)
-    plant(monkeypatch, "Softmax", lambda op, x, **k: op(x * 0, **k))
-    with pytest.warns(TalkportWarning), pytest.raises(TalkportError, match="predictor's results"):
+    plant(monkeypatch, "Attention", lambda op, *x, **k: op(*x, **k) * 0)
+    plant(monkeypatch, "Softmax", lambda op, x, **k: op(x, **k) * 0)
+    with pytest.warns(TalkportWarning), pytest.raises(TalkportError, match="on this GPU: the predictor"):
         talkport.load(folder)
