@@ -52,19 +52,19 @@ class Paged:
         counting, slots, heads = pager.counting.value, pager.slots.value, attender.heads
         # Sizes become tensors by slicing constants. Read from a shape, they would be on the host.
         tokens, window = attender.steps(length), slots[:length]
-        last, zero = tokens[-1:], counting[:1]
+        last, zero = tokens[-1], counting[:1]
         self._table, self._owner, owned = given["page_table"], rows.maximum(zero), rows >= 0
         self._owns = (rows == counting[:batch, None]).float()  # [batch, pages]
 
         self._positions = ((position - padding)[:, None] + tokens).maximum(zero)
-        self._in_use = (pager.starts.value <= self._positions[:, -1:]).float()
+        self._in_use = (pager.starts.value <= self._positions[:, -1, None]).float()
         by_query = torch.cat([self._positions] * (heads.query // heads.key_value), 1)
         reach = torch.where(owned[:, None], self._of_owner(by_query) - starts[:, None], -1)
         self._visible = slots <= reach[:, None, :, None]
 
         # An update writes a window of every page. Where there is no new token, it keeps the old.
         first, skipped = self._of_owner(position) - starts, self._of_owner(padding)
-        self._offset = first.maximum(zero).minimum(slots[-1:] - window[-1:])
+        self._offset = first.maximum(zero).minimum(slots[-1:] - window[-1])
         written = self._offset[:, None] + window
         token = written + (skipped - first)[:, None]  # [pages, window]
         self._fresh = (owned[:, None] & (token >= skipped[:, None]) & (token <= last))[

@@ -40,7 +40,7 @@ def _gather(x, index, axis=0):
     axis %= x.ndim
     index = index.long() % x.shape[axis] if index.numel() == 1 else index
     taken = x.index_select(axis, index.flatten())
-    return taken.reshape(*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    return taken.reshape(x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
 
 def _reduction(function):
