@@ -48,6 +48,9 @@ class Engine(Protocol):
         be longer than `length`.
         """
 
+    def warm_up(self) -> None:
+        """Before any request: prepare the usual calls, so that speech does not stop for them."""
+
     def release(self, row: int) -> None:
         """The row's KV cache is no longer needed."""
 

@@ -18,8 +18,10 @@ gpu-rehearsal: $(INSTALLED) kernels
 	rm -rf build/gpu-rehearsal
 	$(BIN)/python -m benchmarks.gpu.report $(REHEARSAL) --folder build/gpu-rehearsal $(OPTIONS)
 
-gpu-count: $(INSTALLED)
+gpu-count: $(INSTALLED) cuda-stubs
 	$(BIN)/python -m benchmarks.gpu.report --backend tensorrt --folder build/gpu-count --steps export count $(OPTIONS)
+	$(BIN)/python -m benchmarks.gpu.report --backend cuda --folder build/gpu-count --steps export $(OPTIONS)
+	$(BIN)/python -m benchmarks.gpu.launches build/gpu-count/bundle
 
 # Wheels for a machine with no network. KIT_WITHOUT names those that it has, as wheels spell them.
 gpu-kit: $(INSTALLED)

@@ -6,7 +6,6 @@ the steps that have not passed, or those that it is given.
 
 import argparse
 import multiprocessing
-import shutil
 import sys
 import time
 import traceback
@@ -84,7 +83,6 @@ def start_or_resume(run: argparse.Namespace) -> None:
     settings = repr(sorted((vars(run) | {"steps": None}).items()))
     note = run.folder / "settings"
     if note.exists() and note.read_text() != settings:
-        shutil.rmtree(run.folder / "checkpoint", ignore_errors=True)
         for name in STEPS:
             forget(run, name)
     run.folder.mkdir(parents=True, exist_ok=True)

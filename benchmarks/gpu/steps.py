@@ -34,7 +34,7 @@ class StepFailed(Exception):
 
 
 def checkpoint_of(run: Namespace) -> Path:
-    return run.checkpoint or run.folder / "checkpoint"
+    return run.checkpoint or run.folder / f"random-{run.preset}"
 
 
 @contextlib.contextmanager

@@ -6,14 +6,14 @@ KV cache as they have filled. Which rows of the batch those are makes no differe
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from talkport.engines.bundle import Bundle
 from talkport.engines.gpu.backend import Backend, Shape
 from talkport.engines.gpu.cuda import Device
 from talkport.engines.gpu.lane import Lane, Plan
 from talkport.engines.gpu.pages import PagePool
-from talkport.engines.gpu.profiles import round_up, round_up_pages
+from talkport.engines.gpu.profiles import round_up, round_up_pages, usual_calls
 from talkport.engines.manifest import Manifest, Role
 from talkport.types import Array
 
@@ -59,6 +59,20 @@ class GpuEngine:
             pool.describe(order, plan.arrays)
         return GpuCall(order, lane, side, plan, self.seconds, "+".join(graphs))
 
+    def warm_up(self) -> None:
+        self._device.make_current()
+        for graphs, shape in usual_calls(self._manifest):
+            lane, idle = self._lanes[graphs[0]], [None] * shape.batch
+            for side in 0, 1:
+                plan = lane.plan(graphs, shape, side)
+                for array in plan.arrays.values():
+                    array.fill(array.dtype.kind == "f")  # any valid input
+                if "page_table" in plan.arrays:
+                    self._pool.describe(idle, plan.arrays)
+                call = GpuCall(idle, lane, side, plan, defaultdict(float), "")
+                call.start()
+                call.wait()
+
     def release(self, row: int) -> None:
         self._pool.release(row)
 
@@ -78,10 +92,12 @@ class GpuEngine:
         self._lanes[graph].state.write(row, state)
 
     def save_prefix(self, key: bytes, row: int, slots: int) -> None:
-        self._copy_pages(row, key, slots)
+        self._device.make_current()
+        self._pool.copy(row, key, slots, out_of_the_way=True)
 
     def load_prefix(self, key: bytes, row: int) -> None:
-        self._copy_pages(key, row)
+        self._device.make_current()
+        self._pool.copy(key, row)
 
     def drop_prefix(self, key: bytes) -> None:
         self._pool.release(key)
@@ -91,10 +107,6 @@ class GpuEngine:
             self._closed = True
             self._lanes.clear()
             self._device.close()
-
-    def _copy_pages(self, source: Hashable, owner: Hashable, slots: int | None = None) -> None:
-        self._device.make_current()
-        self._pool.copy(source, owner, slots)
 
     def _open_lanes(self, backend: Backend) -> None:
         manifest, limits, gpu = self._manifest, self._manifest.limits, self._limits

@@ -61,13 +61,21 @@ class PagePool:
         table[index, rank], owners[places] = places, index
         starts[places] = rank * self._limits.page_slots
 
-    def copy(self, source: Hashable, owner: Hashable, slots: int | None = None) -> None:
+    def copy(
+        self,
+        source: Hashable,
+        owner: Hashable,
+        slots: int | None = None,
+        *,
+        out_of_the_way: bool = False,
+    ) -> None:
         """`owner`'s pages become copies of those that hold `source`'s first `slots`."""
         self.release(owner)
         originals = self._places[source][: slots and self._limits.pages_for(slots)]
         copies = self._places[owner] = []
         for place in originals:
-            copies.append(self._take(self._lowest_free(), owner))
+            lowest = self._lowest_free()
+            copies.append(self._take(self._taken.rfind(0) if out_of_the_way else lowest, owner))
             self._copy(place, copies[-1])
 
     def zero(self, owner: Hashable) -> None:

@@ -1,8 +1,11 @@
 """The few shapes that calls are rounded up to on a GPU, and the TensorRT profiles for them."""
 
+from collections.abc import Iterator
+
 from msgspec import UNSET
 
-from talkport.engines.manifest import GpuLimits, Limits, Profile
+from talkport.engines.gpu.backend import Shape
+from talkport.engines.manifest import GpuLimits, Limits, Manifest, Profile
 
 _TYPICAL_PROMPT, _TYPICAL_PAGES = 32, 4  # of a row
 _FEWEST_PAGES = 16  # fewer would save next to nothing beside the weights
@@ -25,6 +28,20 @@ def round_up_pages(pages: int, most: int) -> int:
     return min(-(-pages // step) * step, most)
 
 
+def usual_calls(manifest: Manifest) -> Iterator[tuple[tuple[str, ...], Shape]]:
+    """Each step whose rows have up to twice the typical pages, and each call of the codec."""
+    limits, gpu = manifest.limits, manifest.gpu_limits
+    for batch in buckets(limits.max_batch):
+        counts = range(
+            batch // 2 + 1, batch * min(2 * _TYPICAL_PAGES, gpu.pages_for(limits.context)) + 1
+        )
+        for pages in {round_up_pages(count, gpu.pages) if manifest.gpu else 1 for count in counts}:
+            yield manifest.frame_graphs, Shape(batch, 1, pages)
+    for batch in buckets(gpu.codec_rows):
+        for length in buckets(limits.max_chunk):
+            yield ("codec",), Shape(batch, length)
+
+
 def plan_profiles(graph: str, limits: Limits, gpu: GpuLimits) -> tuple[Profile, ...]:
     if graph == "codec":
         # The first chunks are short and urgent. The rest are long, and under load they are many.
@@ -34,7 +51,9 @@ def plan_profiles(graph: str, limits: Limits, gpu: GpuLimits) -> tuple[Profile, 
         return Profile(few, (1, 1, 2)), Profile(few, (3, longest, longest)), *many
 
     def profile(batch: tuple[int, int, int], length: tuple[int, int, int]) -> Profile:
-        counts = 1, batch[1] * _TYPICAL_PAGES, batch[2] * gpu.pages_for(limits.context)
+        # A prefill's work and scratch grow with its pages times its tokens, so it has few pages.
+        contexts = batch[2] if length[2] == 1 else 1
+        counts = 1, batch[1] * _TYPICAL_PAGES, contexts * gpu.pages_for(limits.context)
         least, typical, most = (round_up_pages(count, gpu.pages) for count in counts)
         pages = least, min(typical, most), most
         return Profile(batch, length, pages if graph == "talker" else UNSET)

@@ -22,6 +22,7 @@ from talkport.errors import EngineError, first_line
 from talkport.types import Array
 
 _CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
+_STREAMED_CHUNK = 8  # frames, at most
 
 
 class CpuEngine:
@@ -43,7 +44,9 @@ class CpuEngine:
         self.seconds = dict.fromkeys(self._graphs, 0.0)
         self._calls: dict[tuple[tuple[str, ...], range, int], CpuCall] = {}  # the latest last
         limits = bundle.manifest.limits
-        self._max_batch, self.prefix_pages = limits.max_batch, limits.context
+        self._max_batch = limits.max_batch
+        # Other operators may round differently after a kept prefix, and a seed's speech with them.
+        self.prefix_pages = limits.context if kernels else 0
         self._prefixes: dict[bytes, list[Array]] = {}
         longest = max(limits.max_prefill, limits.max_chunk)
         specs = {spec.buffer: spec for graph in self._graphs.values() for spec in graph.tensors}
@@ -59,6 +62,10 @@ class CpuEngine:
         if len(self._calls) > _CALLS_KEPT * self._max_batch:
             del self._calls[next(iter(self._calls))]
         return call
+
+    def warm_up(self) -> None:
+        for length in range(1, _STREAMED_CHUNK + 1):
+            self.bind(("codec",), {0: 0}, length)
 
     def release(self, row: int) -> None:
         pass

@@ -47,7 +47,7 @@ class Tails:
         """`x` [batch, channels, 1, length * rate] after `owner`'s tail, which then moves on.
 
         With `channels_last`, `x` and the result are [batch, time, channels]. Tails are always kept
-        the first way, since voice files carry them from one target to another.
+        the first way, since voice files carry them.
         """
         if (inside := self.inside(owner)) is not None:
             x = x * (inside[:, :, None] if channels_last else inside[:, None, None])

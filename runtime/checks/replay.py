@@ -76,7 +76,9 @@ class Replay:
     def results(self) -> Results:
         """Run until the request stops or its draws run out."""
         rows, manifest = list(self._requests), self._manifest
-        request, size = self._requests[rows[-1]], manifest.gpu_limits.prefill_rows
+        request, gpu = self._requests[rows[-1]], manifest.gpu_limits
+        fitting = gpu.pages_for(manifest.limits.context) // gpu.pages_for(request.prefill_left)
+        size = min(gpu.prefill_rows, fitting)
         for row in rows:
             self._talker.reset(row)
         for group in (rows[start : start + size] for start in range(0, len(rows), size)):

@@ -55,6 +55,7 @@ def open_checked_engine(bundle: Bundle, threads: int | None, device: int | None)
     while True:
         engine = open_engine(bundle, threads, device)
         try:
+            engine.warm_up()
             _check(bundle, engine)
         except BaseException as error:
             engine.close()
@@ -81,7 +82,7 @@ def _check(bundle: Bundle, engine: Engine) -> None:
     steps = stored["steps"]
     expected = Results(steps, {s: stored[s] for s in manifest.frame_graphs}, stored["audio"])
     most = limits.pages // limits.pages_for(len(prompt.embeds) + len(steps))
-    # Every batch bucket has its own kernels. This also compiles and captures them before speech.
+    # Every batch bucket has its own kernels.
     for rows in buckets(min(manifest.limits.max_batch, most)):
         with Replay(
             engine, manifest, [forced(manifest, prompt, steps) for _ in range(rows)]

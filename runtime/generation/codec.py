@@ -47,11 +47,6 @@ class CodecRunner:
         self._decoded: dict[int, int] = {}  # frames so far, by row
         self._ends: dict[int, int] = {}
 
-    def prepare(self, longest: int) -> None:
-        """Bind the first row's calls now, so that a stream does not stop for each new length."""
-        for length in range(1, longest + 1):
-            self._engine.bind(_CODEC, {0: 0}, length)
-
     def reset(self, row: int, start: int = 0, state: Mapping[str, Array] | None = None) -> None:
         """With a `state`, the row goes on from the `start` frames that left it."""
         if state:

@@ -13,7 +13,7 @@ class PrefixCache:
     """A prefix is known by its content. Those used longest ago make room for a new one."""
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        self._engine, self._page_slots = engine, manifest.gpu.page_slots if manifest.gpu else 1
+        self._engine, self._paged = engine, manifest.gpu
         self._pages: dict[bytes, int] = {}  # the latest last
 
     def restore(self, row: int, request: Request) -> None:
@@ -22,16 +22,21 @@ class PrefixCache:
             self._pages[key] = self._pages.pop(key)
             self._engine.load_prefix(key, row)
             request.position = request.prefix_length
+        elif self._paged:
+            # A GPU rounds differently at each shape. So the rest gets the pieces that it will get
+            # when the prefix is kept, and a seed gives the same speech then.
+            request.piece_end = request.prefix_length + 1
 
     def keep(self, row: int, request: Request) -> None:
         """For a request whose prompt has been prefilled."""
-        pages, most = -(-request.prefix_length // self._page_slots), self._engine.prefix_pages
+        slots, most = request.prefix_length, self._engine.prefix_pages
+        pages = self._paged.pages_for(slots) if self._paged else slots
         if not 0 < pages <= most or (key := _key(request)) in self._pages:
             return
         while len(self._pages) >= _PREFIXES_KEPT or sum(self._pages.values()) + pages > most:
             self._engine.drop_prefix(oldest := next(iter(self._pages)))
             del self._pages[oldest]
-        self._engine.save_prefix(key, row, request.prefix_length)
+        self._engine.save_prefix(key, row, slots)
         self._pages[key] = pages
 
 

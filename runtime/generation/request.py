@@ -57,6 +57,7 @@ class Request:
             prompt.trailing_text[: -CLOSING_TOKENS if text_open else None]
         )
         self.position = 0  # KV cache slots filled
+        self.piece_end = 0  # a slot at which a piece of its prefill must end, if any
         self.steps: list[Array] = []  # the codes that each step sampled: int32 [codebooks]
         self.stopped = False  # the model sampled its end token
         self.frames_sent = 0  # to the codec
@@ -90,9 +91,11 @@ class Request:
         return max(min(self.prompt.shared, len(self.prompt.embeds) - 2), 0)
 
     @property
-    def slots_needed(self) -> int:
-        """The most KV cache that it can fill with the text that it has."""
-        return len(self.prompt.embeds) + self._limit[0] + self._audio.lead_steps
+    def slots_expected(self) -> int:
+        """The KV cache that it is likely to fill. A budget is twice the time that speech takes."""
+        frames, reason = self._limit
+        likely = frames if reason == "max_frames" else frames // 2
+        return len(self.prompt.embeds) + likely + self._audio.lead_steps
 
     def prompt_piece(self, start: int, stop: int) -> tuple[Array, Array]:
         """The talker's `embeds` and `codes` for these tokens of the prompt."""

@@ -27,6 +27,7 @@ class BatchLimits:
     # What the requests but the oldest may hold together. The rest is a whole context, so the oldest
     # can always finish, and then so can the next.
     shared_pages: int
+    prefill_pages: int  # that the rows of a prefill may hold together, if they are several
 
 
 class Batch(NamedTuple):
@@ -67,7 +68,7 @@ class Scheduler:
         due, prefilling, ready, cramped = self._sort_rows()
         if self.waiting and len(self.running) < self._limits.rows and not cramped:
             row = min(range(self._limits.rows) - self.running.keys())
-            if self._reserve(row, self.waiting[0]):
+            if self._reserve(row, self.waiting[0].slots_expected):
                 self.running[row] = self.waiting.popleft()
                 return Batch("reset", [row])
         if ready and self._decoded and self._limits.pads_freely:
@@ -75,7 +76,7 @@ class Scheduler:
         if first_chunks := [row for row in due if not self.running[row].frames_sent]:
             return self._codec(due if self._limits.pads_freely else first_chunks)
         if prefilling and (self._prefilled < self._limits.prefill_shared or not (due or ready)):
-            return self._prefill(prefilling[: self._limits.prefill_rows])
+            return self._prefill(prefilling)
         if due:
             return self._codec(due)
         if ready:
@@ -97,9 +98,7 @@ class Scheduler:
                 prefilling.append(row)
             elif request.starved:
                 continue
-            elif request.position < self._pages[row] * self._limits.page_slots or self._reserve(
-                row, request
-            ):
+            elif self._reserve(row, request.position + 1):
                 ready.append(row)
             else:
                 cramped.append(row)
@@ -108,19 +107,30 @@ class Scheduler:
             due += priming
         return due, prefilling, ready, cramped
 
-    def _reserve(self, row: int, request: Request) -> bool:
-        """Set aside all the KV cache that its text can take. Live text comes back for more."""
-        pages = -(-request.slots_needed // self._limits.page_slots)
+    def _reserve(self, row: int, slots: int) -> bool:
+        """Set aside so much KV cache for a row, if that much is left."""
+        if (pages := self._pages_for(slots)) <= self._pages.get(row, -1):
+            return True
         oldest = next(iter(self.running), row)
         others = sum(count for other, count in self._pages.items() if other not in (oldest, row))
         if fits := row == oldest or others + pages <= self._limits.shared_pages:
             self._pages[row] = pages
         return fits
 
-    def _prefill(self, rows: list[int]) -> Batch:
+    def _pages_for(self, slots: int) -> int:
+        return -(-slots // self._limits.page_slots)
+
+    def _prefill(self, prefilling: list[int]) -> Batch:
         limits = self._limits
         most = limits.prefill_alone if len(self.running) == 1 else limits.prefill_shared
-        tokens = min(max(self.running[row].prefill_left for row in rows), most)
+        rows: list[int] = []
+        tokens = pages = 0
+        for row in prefilling[: limits.prefill_rows]:
+            piece = min(self.running[row].prefill_left, most)
+            pages += self._pages_for(self.running[row].position + piece)
+            if rows and pages > limits.prefill_pages:
+                break
+            rows, tokens = [*rows, row], max(tokens, piece)
         self._prefilled += tokens
         return Batch("prefill", rows, tokens)
 

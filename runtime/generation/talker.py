@@ -54,8 +54,11 @@ class TalkerRunner:
         pieces, most = {}, most or self._max_prefill
         for row in rows:
             request = self._requests[row]
-            embeds, codes = request.prompt_piece(request.position, request.position + most)
-            pieces[row] = _Piece(embeds, codes, len(embeds), request.prefill_left <= most)
+            end = request.position + most
+            if request.position + 1 < request.piece_end < end:
+                end = request.piece_end
+            embeds, codes = request.prompt_piece(request.position, end)
+            pieces[row] = _Piece(embeds, codes, len(embeds), request.prefill_left == len(embeds))
         length = max(piece.length for piece in pieces.values())
         call = self._run({row: piece.padded(length) for row, piece in pieces.items()}, length)
         for row, piece in pieces.items():

@@ -55,7 +55,6 @@ class Worker:
         self.scheduler = Scheduler(_batch_limits(engine, manifest))
         self._talker = TalkerRunner(engine, manifest, self.scheduler.running)
         self._codec = CodecRunner(engine, manifest)
-        self._codec.prepare(LARGEST_CHUNK)
         self._prefixes = PrefixCache(engine, manifest)
         self._audio: _PendingAudio | None = None
         self._batch_sizes: collections.Counter[int] = collections.Counter()
@@ -92,7 +91,7 @@ class Worker:
         return not self._why_closed and self._failures < _FAILURES_WHEN_BROKEN
 
     def load(self) -> Load:
-        queued = max(self._unfinished() - self._rows, 0)
+        queued = max(self._unfinished() - len(self.scheduler.running), 0)
         return Load(len(self.scheduler.running), queued, dict(self._batch_sizes))
 
     def submit(self, request: Request) -> None:
@@ -233,4 +232,5 @@ def _batch_limits(engine: Engine, manifest: Manifest) -> BatchLimits:
         prefill_rows=gpu.prefill_rows,
         page_slots=gpu.page_slots,
         shared_pages=gpu.pages - gpu.pages_for(limits.context),
+        prefill_pages=gpu.pages_for(limits.context),
     )

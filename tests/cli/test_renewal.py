@@ -121,8 +121,9 @@ def test_any_change_of_the_graphs_renews_it_even_after_an_earlier_renewal(cache_
 def test_the_graphs_do_not_change_without_a_new_revision(bundles):
     """A tripwire, and no proof that they are right. If it fails, raise EXPORT_REVISION too."""
     digest = hashlib.sha256()
-    for family, precision in itertools.product(FAMILIES, ["fp32", "int8"]):
-        for path in sorted(bundles(family, precision).glob("*.onnx")):
+    folders = [bundles(*kind) for kind in itertools.product(FAMILIES, ["fp32", "int8"])]
+    for folder in *folders, bundles(NAME, target="tensorrt"):
+        for path in sorted(folder.glob("*.onnx")):
             graph = onnx.load(path, load_external_data=False).graph
             nodes = [*graph.node, *(n for at in graph.node for a in at.attribute for n in a.g.node)]
             digest.update(repr([node.op_type for node in nodes]).encode())

@@ -136,7 +136,7 @@ std::unique_ptr<Engine> open_checked_engine(Bundle& bundle, const OpenEngine& op
         throw engine_error({bundle.folder.u8string(),
                             " failed its self-check on this GPU: ", failure.what(),
                             graph.has_plainer_form()
-                                ? " Run `talkport build` here, which tries a plainer form of it."
+                                ? " `talkport build` on this GPU also tries its plain form."
                                 : " Another --precision or driver may work."});
       }
       warn(join({"The self-check failed: ", failure.what(), " Trying the ", failure.stage,

@@ -1,10 +1,13 @@
 """The paged KV cache, the state buffers, and what a call costs."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import talkport
 from talkport.engines.gpu.pages import PagePool
 from talkport.engines.gpu.profiles import round_up, round_up_pages
 from talkport.engines.gpu.state import StateBuffers
@@ -124,6 +127,38 @@ def test_prompts_of_unequal_lengths_share_a_prefill_and_give_the_cpus_codes(gpu,
     for text, caller in zip(texts, callers, strict=True):
         steps = caller.request.steps
         np.testing.assert_array_equal(steps, cpu.solo(cpu.request(text, seeded()), len(steps)))
+
+
+@one_simulated_and_all_real
+def test_a_seed_gives_the_same_calls_and_speech_once_its_prefix_is_kept(gpu):
+    with talkport.load(gpu.bundle("qwen3-tts-spiked", "bf16")) as tts:
+        engine, calls = tts._model.engine, []
+        bind = engine.bind
+
+        def watched(graphs, rows, length):
+            call = bind(graphs, rows, length)
+            calls[-1].append((graphs, length, np.array(call.arrays.get("page_table", 0)).tolist()))
+            return call
+
+        engine.bind, audio = watched, []
+        for _ in range(2):
+            calls.append([])
+            options = {"instruct": "Slowly, now. " * 4, "sampling": seeded(), "max_frames": 40}
+            audio.append(tts.speak("Hello there.", **options).audio)
+    np.testing.assert_array_equal(*audio)
+    assert calls[0][1:] == calls[1]  # all but the prefix's own prefill
+
+
+@simulated("tensorrt")
+def test_after_loading_the_usual_calls_record_nothing(gpu):
+    with talkport.load(gpu.bundle(max_batch=8)) as tts, ThreadPoolExecutor(8) as pool:
+        gpu.simulator.cuda.calls.clear()
+        list(
+            pool.map(
+                lambda n: tts.speak("z" * 9 * n, sampling=seeded(), max_frames=9 * n), range(1, 9)
+            )
+        )
+        assert gpu.simulator.cuda.calls["cudaStreamBeginCapture"] == 0
 
 
 @one_simulated_and_all_real

@@ -42,7 +42,8 @@ def test_every_call_has_a_profile_and_decode_has_one_tuned_for_it(max_batch, con
     batch, pages = batch_and_pages(max_batch)
     step = chosen("talker", batch, 1, pages)
     assert step.batch[1] == chosen("predictor", batch, 1).batch[1] == batch
-    batch, pages = batch_and_pages(gpu.prefill_rows)
+    batch = round_up(data.draw(st.integers(1, gpu.prefill_rows)), max_batch)
+    pages = round_up_pages(data.draw(st.integers(1, gpu.pages_for(context))), gpu.pages)
     assert chosen("talker", batch, data.draw(st.integers(2, limits.max_prefill)), pages) != step
     chunk = round_up(data.draw(st.integers(1, limits.max_chunk)), limits.max_chunk)
     chosen("codec", round_up(data.draw(st.integers(1, gpu.codec_rows)), gpu.codec_rows), chunk)

@@ -1,13 +1,10 @@
 """The real onnxruntime-gpu, over stubs: every node is on the GPU, on our streams, and captured."""
 
-import subprocess
-import sys
-
 import pytest
 
 from talkport.engines.bundle import open_bundle
 from tests.engines.gpu import stubs
-from tests.support import FAMILIES, ROOT
+from tests.support import FAMILIES
 
 pytestmark = pytest.mark.stubs
 
@@ -18,8 +15,6 @@ CASES += [("qwen3-tts-wide", "fp32", "frame"), ("qwen3-tts-wide", "fp16", "step"
 @pytest.mark.parametrize(("family", "precision", "form"), CASES)
 def test_a_frame_is_graph_launches_on_our_streams(bundles, tmp_path, family, precision, form):
     folder, log = bundles(family, precision, target="cuda", predictor=form), tmp_path / "log"
-    command = sys.executable, "-m", "tests.engines.gpu.stubs.drive", folder, "3", "1"
-    subprocess.run(command, cwd=ROOT, env=stubs.environment(log), check=True)
-    events = stubs.read_log(log)
+    events = stubs.drive(folder, [3, 1], log)
     stubs.check_log(events, open_bundle(folder).manifest)
     assert not [event for event in events if "Ungroup" in event.detail]  # a copy for each head

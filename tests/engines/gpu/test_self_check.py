@@ -99,5 +99,8 @@ def test_a_stage_that_fails_in_both_forms_is_refused(gpu, copy_of, monkeypatch):
     folder = gpu.build(copy_of(gpu.bundle(SPIKED, "bf16")))
     plant(monkeypatch, "Attention", lambda op, *x, **k: op(*x, **k) * 0)
     plant(monkeypatch, "Softmax", lambda op, x, **k: op(x, **k) * 0)
-    with pytest.warns(TalkportWarning), pytest.raises(TalkportError, match="on this GPU: the predictor"):
+    with (
+        pytest.warns(TalkportWarning),
+        pytest.raises(TalkportError, match="GPU: the predictor"),
+    ):
         talkport.load(folder)

@@ -29,6 +29,7 @@ LIMITS = BatchLimits(
     prefill_rows=1,
     page_slots=32,
     shared_pages=1000,
+    prefill_pages=16,
 )
 
 
@@ -76,6 +77,8 @@ class Simulation:
         most = self.limits.prefill_shared if len(self.running) > 1 else self.limits.prefill_alone
         assert 0 < batch.tokens <= most
         assert len(batch.rows) <= self.limits.prefill_rows
+        held = sum(-(-self.running[row].position // self.limits.page_slots) for row in batch.rows)
+        assert len(batch.rows) == 1 or held <= self.limits.prefill_pages
         request.position += min(request.prefill_left, batch.tokens)
         if request.prefill_left:
             request.position -= 1  # the pieces overlap by a token
@@ -168,6 +171,17 @@ def test_live_texts_that_outgrow_the_cache_all_finish(pages, turns):
     while simulation.tick():
         pass
     assert all(request.outcome in ("budget", "context") for request in requests)
+
+
+def test_live_streams_with_large_budgets_go_on_while_there_are_free_pages():
+    simulation = Simulation(rows=8, shared_pages=21, pads_freely=True)  # 3 for each but the oldest
+    requests = [simulation.add(frames=None, live=True, seconds=0.5) for _ in range(8)]
+    simulation.run(lambda: len(simulation.running) == 8)
+    for request in requests:
+        request.add_text(MoreText(np.zeros((80, 0)), 30))
+    while simulation.tick():
+        pass
+    assert all(request.starved and len(request.steps) > 80 for request in requests)
 
 
 def test_on_a_gpu_a_step_comes_between_two_codec_calls():

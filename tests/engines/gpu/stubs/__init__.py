@@ -5,6 +5,8 @@ it captures are real. Times and values are not. `make cuda-stubs` builds them.
 """
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,13 +29,20 @@ def environment(log):
     }
 
 
+def drive(bundle, batches, log):
+    """What the Python runtime does with `bundle`; see drive.py."""
+    command = sys.executable, "-m", "tests.engines.gpu.stubs.drive", bundle, *map(str, batches)
+    subprocess.run(command, cwd=BUILD.parent, env=environment(log), check=True)
+    return read_log(log)
+
+
 def read_log(path):
     lines = (line.split(" ", 3) for line in path.read_text().splitlines())
     return [Event(kind, int(stream), flag == "1", name) for kind, stream, flag, name in lines]
 
 
 def check_log(events, manifest, streams=2):
-    """Of a program that ends on four steps of one row, and then four chunks of audio."""
+    """Of a program that ends on four steps, and then four chunks of audio."""
     ours = [event.stream for event in events if event.kind == "stream"][:streams]
     work = [event for event in events if event.kind in ("kernel", "copy", "memset", "graph")]
     assert {event.stream for event in work} == set(ours)

@@ -33,6 +33,7 @@ class TorchBackend:
             name: TorchGraph(ir.load(bundle.folder / spec.file), gpu.device, tf32=spec.tf32)
             for name, spec in self._specs.items()
         }
+        device.on_close(torch.cuda.empty_cache)
         device.on_close(self._graphs.clear)
 
     def prepare(self, binding):

@@ -38,7 +38,8 @@ def _reshape(x, shape, allowzero=0):
 
 def _gather(x, index, axis=0):
     axis %= x.ndim
-    index = index.long() % x.shape[axis] if index.numel() == 1 else index
+    if index.ndim == 0:  # only these count from the end
+        index = torch.where(index < 0, index + x.shape[axis], index)
     taken = x.index_select(axis, index.flatten())
     return taken.reshape(x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
