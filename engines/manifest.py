@@ -17,7 +17,7 @@ MANIFEST_FILE = "manifest.json"
 # Of the operators in kernels/. It rises when graphs come to need what an older library lacks.
 KERNELS_REVISION = 1
 # It rises whenever the exporter's graphs change, so that cached exports are made again.
-EXPORT_REVISION = 1
+EXPORT_REVISION = 2
 STAGES = "talker", "predictor", "codec"  # in the order in which they run
 
 Count = Annotated[int, Meta(gt=0)]

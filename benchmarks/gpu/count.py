@@ -59,7 +59,7 @@ def price(bundle: Bundle, name: str, shape: Shape) -> Counter[str]:
             return
         for source, x in zip(sources, inputs, strict=False):
             if source:
-                cost[source[0]] += int((result if operator == "Gather" else x).numel() * source[1])
+                cost[source[0]] += int((result if "Gather" in operator else x).numel() * source[1])
             elif operator in _PRODUCTS and x is not None:
                 cost["activations"] += x.nbytes
         if operator == "MatMul":

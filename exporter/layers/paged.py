@@ -27,7 +27,7 @@ class Pager(nn.Module):
         super().__init__()
         self.fuses_sums = fuses_sums
         per_row = pages_for(context)
-        self.counting = Constant(known(torch.arange(MAX_BATCH * per_row)))
+        self.counting = Constant(known(torch.arange(MAX_BATCH)))
         self.slots = Constant(known(torch.arange(PAGE_SLOTS)))
         self.starts = Constant(known(torch.arange(per_row) * PAGE_SLOTS))
         self.inputs = (
@@ -71,9 +71,8 @@ class Paged:
             :, None, :, None
         ]
         token = self._owner[:, None] * (last + 1) + token.maximum(zero).minimum(last)
-        head, page = counting[: heads.key_value, None], counting[: rows.shape[0], None, None]
-        self._new = token[:, None] * heads.key_value + head
-        self._old = (page * heads.key_value + head) * PAGE_SLOTS + written[:, None]
+        self._new = token[:, None] * heads.key_value + counting[: heads.key_value, None]
+        self._old = written.int()[:, None, :, None].expand(-1, heads.key_value, -1, heads.size)
 
     def __call__(self, layer: int, qkv: Tensor, norms: Norms) -> Tensor:
         attender, heads = self._attender, self._attender.heads
@@ -120,7 +119,11 @@ class Paged:
     def _write(self, cache: Tensor, new: Tensor) -> Tensor:
         size = self._attender.heads.size
         fresh = _take(reshape_end(cast(new, cache.dtype), 0, -1, size), self._new)
-        update = torch.where(self._fresh, fresh, _take(reshape_end(cache, 0, -1, size), self._old))
+        # By element: TensorRT-RTX's builder can crash on a reshaped view of a cache that it updates.
+        old = torch.onnx.ops.symbolic(
+            "GatherElements", [cache, self._old], {"axis": 2}, dtype=cache.dtype, shape=fresh.shape
+        )
+        update = torch.where(self._fresh, fresh, old)
         # TensorRT does this in place, provided that it maps a graph's input to its output.
         return torch.onnx.ops.symbolic(
             "TensorScatter", [cache, update, self._offset], dtype=cache.dtype, shape=cache.shape

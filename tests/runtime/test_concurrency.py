@@ -324,7 +324,7 @@ def test_a_worker_that_dies_fails_its_requests_and_says_why(tts):
 
 def test_a_worker_is_unhealthy_while_its_engine_fails_every_call(tts):
     worker, health = tts._model.worker, []
-    with mock.patch.object(CpuCall, "run", side_effect=talkport.EngineError("lost")):
+    with mock.patch.object(CpuCall, "start", side_effect=talkport.EngineError("lost")):
         for _ in range(3):
             with pytest.raises(talkport.EngineError, match="lost"):
                 tts.speak(TEXT)

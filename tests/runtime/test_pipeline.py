@@ -158,7 +158,7 @@ def test_from_speak_to_the_engine_is_at_most_eight_modules(models):
         return mock.patch.object(owner, name, noted)
 
     # The call stacks of both threads: where the request is handed over, and at each engine call.
-    with noting(Worker, "submit"), noting(CpuCall, "run"):
+    with noting(Worker, "submit"), noting(CpuCall, "start"):
         models("demo").speak("Hello.")
     ours = {name.removeprefix("talkport.runtime.") for name in modules if "talkport" in name}
     assert {"synthesizer", "generation.talker"} <= ours

@@ -25,7 +25,7 @@ def speak(tts, text, **options):
         return tts.speak(text, sampling=seeded(), max_frames=4, raw=True, **options), starts[0]
 
 
-CLONED = {"ref_audio": (make_clip(9000, 24000), 24000), "ref_text": "It is me."}
+CLONED = {"ref_audio": make_clip(9000, 24000), "ref_text": "It is me."}
 CASES = [
     ("qwen3-tts-wide", {"instruct": SLOWLY}, len(SLOWLY) // 2),
     ("qwen3-tts-base", CLONED | {"layout": "whole"}, 12),

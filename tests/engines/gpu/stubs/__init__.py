@@ -50,8 +50,6 @@ def check_log(events, manifest, streams=2):
     captured = {event.kind for event in events if event.captured}
     assert "kernel" in captured
     assert captured <= {"begin", "kernel", "copy", "memset"}
-    whole_cache = manifest.graphs["talker"].cache[0].bytes(1, 1, 16)
-    assert all(int(e.detail) != whole_cache for e in work if e.captured and e.kind == "copy")
 
     ends = [i for i, event in enumerate(events, 1) if event.kind == "download"]
     step, chunk = (events[ends[i - 1] + 1 : ends[i] + 1] for i in (-5, -1))

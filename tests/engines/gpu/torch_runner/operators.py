@@ -127,7 +127,7 @@ OPERATORS = {
     "Flatten": lambda x, axis=1: x.reshape(math.prod(x.shape[:axis]), -1),
     "Floor": torch.floor,
     "Gather": _gather,
-    "GatherElements": lambda x, index, axis: x.gather(axis, index),
+    "GatherElements": lambda x, index, axis: x.gather(axis, index.long()),
     "Gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
     "Greater": torch.gt,
     "GreaterOrEqual": torch.ge,
