@@ -119,7 +119,7 @@ class Paged:
     def _write(self, cache: Tensor, new: Tensor) -> Tensor:
         size = self._attender.heads.size
         fresh = _take(reshape_end(cast(new, cache.dtype), 0, -1, size), self._new)
-        # By element: TensorRT-RTX's builder can crash on a reshaped view of a cache that it updates.
+        # By element, as TensorRT-RTX's builder can crash on a reshaped view of such a cache.
         old = torch.onnx.ops.symbolic(
             "GatherElements", [cache, self._old], {"axis": 2}, dtype=cache.dtype, shape=fresh.shape
         )
