@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import talkport
+from talkport.engines.manifest import Role
 from talkport.runtime.generation.talker import TalkerRunner
 from tests.reference.recording import make_clip
 from tests.support import seeded
@@ -44,6 +45,7 @@ def test_a_second_text_starts_after_the_prefix_and_sounds_the_same(bundles, fami
         assert start == 0
     with talkport.load(bundles(family)) as tts:
         speak(tts, "Hello there.", **options)
+        tts._model.engine.clear("talker", 0, Role.CACHE)  # or the row would still hold the prefix
         warm, start = speak(tts, "Good morning.", **options)
     assert start >= least
     np.testing.assert_array_equal(warm.codes, cold.codes)
