@@ -80,11 +80,12 @@ class TalkerRunner:
         names, recent = _IDLE.keys() & arrays.keys(), arrays.get("recent")
         columns = [(name, arrays[name]) for name in (*names, "position")]
         for index, row in enumerate(call.rows):
-            request = None if row is None else self._requests.get(row)
-            if request is not None and row is not None and row in pieces:
-                values = _inputs(request, pieces[row], length, recent)
-            else:  # an idle row may write its cache, so it is aimed at its next unused slot
-                values = _IDLE | {"position": request.position if request else 0}
+            if row is None or row not in self._requests:
+                values = _IDLE | {"position": 0}
+            elif row in pieces:
+                values = _inputs(self._requests[row], pieces[row], length, recent)
+            else:  # a paused row may write its cache, so it is aimed at its next unused slot
+                values = _IDLE | {"position": self._requests[row].position}
             for name, column in columns:
                 column[index] = values[name]
         call.start()
