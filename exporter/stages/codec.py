@@ -61,7 +61,7 @@ class Codec(Stage):
     def __init__(self, parts: CodecParts, max_frames: int, lowering: Lowering = EXACT) -> None:
         super().__init__()
         self.frame_samples, self.delay, self.tanh = parts.clock.rate, parts.clock.delay, parts.tanh
-        self.lookahead = parts.lookahead_frames
+        self.lookahead, self._kernels = parts.lookahead_frames, lowering.kernels
         positions = max_frames + self.lookahead
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
@@ -104,7 +104,7 @@ class Codec(Stage):
         tails = Tails(
             {c: given[name] for name, c in carriers.items()}, numbers, count, given.get("end")
         )
-        x = self.front(to_signal(self.tables(frames).sum(2)), tails)
+        x = self.front(to_signal(self.tables.summed(frames, in_order=self._kernels)), tails)
         if self.decoder:
             windows = self.windows.unpack(given)
             attention = self.decoder.attender.windowed(frames, windows, start, count)

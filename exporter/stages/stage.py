@@ -114,6 +114,15 @@ class CodeTables(nn.Module):
         vectors: Tensor = self.table((codes + self.offsets.value) * (codes >= 0))
         return vectors
 
+    def summed(self, codes: Tensor, *, in_order: bool) -> Tensor:
+        """int32 [batch, length, codebooks] to float32 [batch, length, width].
+
+        On a CPU, ONNX Runtime orders a ReduceSum by the number of tokens and of threads. Adding
+        `in_order` keeps a row's result the same to the bit.
+        """
+        vectors: Tensor = self(codes)
+        return vectors.cumsum(2)[:, :, -1] if in_order else vectors.sum(2)
+
     def lookup(self, codebook: int, codes: Tensor) -> Tensor:
         vectors: Tensor = self.table(codes + self.starts[codebook])
         return vectors

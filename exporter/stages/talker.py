@@ -106,7 +106,7 @@ class Talker(Stage):
     def _read(
         self, embeds: Tensor, codes: Tensor, attention: Attention, *, last_only: bool = False
     ) -> Tensor:
-        x = embeds + self.tables(codes).sum(2)
+        x = embeds + self.tables.summed(codes, in_order=self._kernels)
         hidden: Tensor = self.decoder(x, attention, codes[:, :, :1] < 0, last_only=last_only)
         return hidden
 

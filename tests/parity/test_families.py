@@ -12,6 +12,7 @@ import torch
 import talkport
 from talkport import Sampling
 from talkport.engines.bundle import open_bundle
+from talkport.engines.targets import open_engine
 from talkport.exporter.families import read_model
 from talkport.exporter.stages.codec import Codec
 from talkport.exporter.verify import verify
@@ -100,6 +101,15 @@ def test_stock_onnx_runtime_runs_the_same_bundle(family, bundles, monkeypatch, p
         assert all(least < decibels < 200 for decibels in map(snr, expected, found))
     codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:20]
     assert 100 < snr(*(rig.decode(codes, 7) for rig in (stock, on_kernels))) < 200
+
+
+def test_audio_is_the_same_to_the_bit_in_chunks_of_fewer_frames_than_threads(family, bundles):
+    folder = bundles(family, "int8")
+    one, many = (Rig(folder, functools.partial(open_engine, threads=n)) for n in (1, 4))
+    codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:16]
+    whole = one.decode(codes, 16)
+    for rig, chunk in (one, 1), (many, 1), (many, 3):
+        np.testing.assert_array_equal(rig.decode(codes, chunk), whole)
 
 
 def test_int8_speech_is_the_same_to_the_bit_in_a_batch_and_on_any_threads(family, bundles):
