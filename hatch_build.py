@@ -1,4 +1,4 @@
-"""Compiles the kernels, and links the top-level code folders into an editable package."""
+"""Compiles the kernels when the package is built."""
 
 import subprocess
 import sys
@@ -8,14 +8,11 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-FOLDERS = ("cli", "engines", "exporter", "runtime")
-
 
 class BuildHook(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
         if version == "editable":
-            self._link_folders()
             self._build_kernels()
             return
         output = Path(self._scratch.name, "engines")
@@ -33,9 +30,3 @@ class BuildHook(BuildHookInterface[Any]):
     def _build_kernels(self, *folders: Path) -> None:
         """A failure is recorded in the library's place, and the package then runs without it."""
         subprocess.run([sys.executable, Path(self.root, "build_kernels.py"), *folders], check=False)
-
-    def _link_folders(self) -> None:
-        for folder in FOLDERS:
-            link = Path(self.root, "src", "talkport", folder)
-            if not link.is_symlink():
-                link.symlink_to(Path("..", "..", folder), target_is_directory=True)
