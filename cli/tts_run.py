@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
-import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 
 import click
 
-from talkport.cli.batch import LEDGER, Batch
+from talkport.cli.batch import Batch
 from talkport.cli.books.command import BookOptions, book_options
 from talkport.cli.console import EXIT_CUT_SHORT, Command
 from talkport.cli.jobs import request_digest
@@ -94,9 +92,8 @@ def tts_run(
     inputs.protect_from(output, save_codes, book.subtitles)
 
     @contextlib.contextmanager
-    def loaded(folder: Path | None) -> Iterator[tuple[Model, SpeechOptions, Advance]]:
-        began = _oldest_unfinished(folder) if folder else math.inf
-        bundle = find_bundle(model, device, job_began=began)
+    def loaded() -> Iterator[tuple[Model, SpeechOptions, Advance]]:
+        bundle = find_bundle(model, device)
         Inputs(bundle.glob("**/text_table.npy")).protect_from(save_codes)
         with Model(bundle, threads, device) as opened, progress_bars() as progress:
             yield opened, opened.speaker_for_voice(options), progress("Speaking")
@@ -107,7 +104,7 @@ def tts_run(
         if book.subtitles:
             raise click.UsageError("--batch writes no --subtitles.")
         rows = read_rows(read_file(batch, encoding), str(batch))
-        with loaded(output) as (opened, options, advance):
+        with loaded() as (opened, options, advance):
             batched = Batch(opened, batch, output, options, sample_rate, book, inputs)
             sys.exit(batched.run(rows, advance))
     if book.wanted_for(output):
@@ -117,28 +114,18 @@ def tts_run(
             book.edition(output, sample_rate, inputs),
             read_source(text, file, encoding, options),
         )
-        with loaded(None) as (opened, options, advance):
+        with loaded() as (opened, options, advance):
             reason = book.make(opened, source.book(options), options, edition, advance)
     else:
         outputs = _outputs(output, play, sample_rate, save_codes)
         source = read_source(text, file, encoding, options)
-        folder = outputs.file and Path(os.path.realpath(outputs.file)).parent
-        with loaded(folder) as (opened, options, advance):
+        with loaded() as (opened, options, advance):
             digest = source.given and request_digest(opened, source.given, options)
             if source.document:  # its markup has gone, and what looks like some is its text
                 options = dataclasses.replace(options, plain=True)
             reason = speak(opened, source.so_far(), options, outputs, advance, digest)
     if reason in CUT_SHORT:
         sys.exit(EXIT_CUT_SHORT)
-
-
-def _oldest_unfinished(folder: Path) -> float:
-    """When the first segment or row was kept, of the jobs and batches that this folder holds."""
-    oldest = math.inf
-    for kept in *folder.glob(".talkport-job-*/0.npz"), *folder.glob(f"{LEDGER}/*"):
-        with contextlib.suppress(FileNotFoundError):  # another run has just finished it
-            oldest = min(oldest, kept.stat().st_mtime)
-    return oldest
 
 
 def _outputs(
