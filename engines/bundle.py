@@ -111,7 +111,9 @@ def open_parts(folder: Path, *, hash_all: bool = False) -> Parts:
     if not (folder / THINKER_FOLDER).is_dir():
         raise bundle.damaged(f"its folder {THINKER_FOLDER} is missing")
     thinker = _open(folder / THINKER_FOLDER, hash_all)
-    if isinstance(thinker, Bundle) or thinker.manifest.fingerprint != bundle.manifest.thinker:
+    found = thinker.manifest.fingerprint, thinker.manifest.weights_sha256
+    wanted = bundle.manifest.thinker, bundle.manifest.thinker_weights_sha256
+    if isinstance(thinker, Bundle) or found != wanted:
         raise bundle.damaged(f"its folder {THINKER_FOLDER} is from another model")
     return Parts(bundle, thinker)
 

@@ -245,7 +245,8 @@ class BaseManifest(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     talkport_version: str
     family: str
-    fingerprint: str  # of the weights, for voice files and jobs to be checked against
+    fingerprint: str  # of a few weights, for voice files to be checked against
+    weights_sha256: str = ""  # of all the weights, whatever the precision; older bundles have none
     source: Source
     target: Target
     precision: Precision
@@ -292,6 +293,7 @@ class Manifest(BaseManifest, frozen=True, kw_only=True):
     prompt: dict[str, Any]  # read by the family's prompt builder
     cloning: Cloning | None = None
     thinker: str | UnsetType = UNSET  # the fingerprint of the bundle in THINKER_FOLDER
+    thinker_weights_sha256: str = ""  # and its weights_sha256
 
 
 class ThinkerIds(Struct, frozen=True):

@@ -4,8 +4,10 @@ A family `take`s each tensor with the shape that its config implies and `skip`s 
 need. `check_all_used` then refuses whatever is left, so no tensor is passed over silently.
 """
 
+import hashlib
 import itertools
 import json
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -27,6 +29,7 @@ SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 PICKLE_FILE = "model.pth"
 PICKLE_FILES = PICKLE_FILE, "pytorch_model.bin"
+_HASHED_AT_ONCE = 1 << 20  # values
 _WEIGHT_NORMS = (
     ("weight_g", "weight_v"),
     ("parametrizations.weight.original0", "parametrizations.weight.original1"),
@@ -63,6 +66,7 @@ class Checkpoint:
         changes = adapt(self._entries, {*self._entries, *_read_index(place)}) if adapt else {}
         self._entries |= changes
         self._unused = {name for name in self._entries if name.startswith(needed)}
+        self._taken: set[str] = set()
         self.is_adapted = not self._unused.isdisjoint(changes)
 
     def has(self, name: str) -> bool:
@@ -95,6 +99,7 @@ class Checkpoint:
                 f"Use an unquantised checkpoint ({', '.join(FLOAT_TYPES.values())})."
             )
         self._unused.discard(name)
+        self._taken.add(name)
         return Weight(shape, torch.float32, lambda: self._read(name, slice(None)))
 
     def take_layer(self, layer: str, outputs: int, *inputs: int) -> tuple[Weight, Weight]:
@@ -149,6 +154,17 @@ class Checkpoint:
                 f"{self.folder} has tensors that its config does not call for: {first}{more}. "
                 "Check that the weights and config.json belong together."
             )
+
+    def digest(self) -> bytes:
+        """Of each tensor that was taken: its name, its shape, and its values as float32."""
+        digest = hashlib.sha256()
+        for name in sorted(self._taken):
+            entry = self._entries[name]
+            digest.update(f"{name} {list(entry.shape)}".encode())
+            rows = math.ceil(_HASHED_AT_ONCE / math.prod(entry.shape[1:]))
+            for first in range(0, entry.shape[0], rows):
+                digest.update(entry.read(slice(first, first + rows)).contiguous().numpy().data)
+        return digest.digest()
 
     def _find(self, name: str) -> Entry:
         if name not in self._entries:

@@ -57,6 +57,6 @@ def _write(writer: Writer, models: Models) -> list[BaseBundle]:
         folder = writer.folder / THINKER_FOLDER if models.speech else writer.folder
         bundles.append(write_thinker(replace(writer, folder=folder), models.thinker))
     if models.speech:
-        thinker = bundles[0].manifest.fingerprint if bundles else None
+        thinker = bundles[0].manifest if bundles else None
         bundles.append(write_speech(writer, models.speech, thinker))
     return bundles

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from talkport.engines.bundle import Bundle, write_manifest
-from talkport.engines.manifest import Cloning, Manifest
+from talkport.engines.manifest import BaseManifest, Cloning, Manifest
 from talkport.exporter.families.model import Model
 from talkport.exporter.lowering import codec_lowering, predictor_lowering, talker_lowering
 from talkport.exporter.options import MAX_CHUNK, ExportOptions
@@ -35,8 +35,8 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
     return stages | {"codec": Codec(model.codec, frames, codec_lowering(options.target))}
 
 
-def write_speech(writer: Writer, model: Model, thinker: str | None) -> Bundle:
-    """`thinker` is the fingerprint of the one that it speaks for."""
+def write_speech(writer: Writer, model: Model, thinker: BaseManifest | None) -> Bundle:
+    """`thinker` is the one that it speaks for."""
     options, folder, gpu = writer.options, writer.folder, writer.options.gpu_limits
     stages = build_stages(model, options)
     graphs = {name: writer.write_graph(name, stage, gpu) for name, stage in stages.items()}
@@ -54,7 +54,8 @@ def write_speech(writer: Writer, model: Model, thinker: str | None) -> Bundle:
         text=text,
         prompt=model.prompt,
         cloning=cloning,
-        thinker=thinker or msgspec.UNSET,
+        thinker=thinker.fingerprint if thinker else msgspec.UNSET,
+        thinker_weights_sha256=thinker.weights_sha256 if thinker else "",
     )
     if gpu:
         writer.progress("Computing the self-check")

@@ -73,6 +73,7 @@ class Writer:
         self, model: Model | ThinkerModel, graphs: Mapping[str, GraphSpec], gpu: GpuLimits | None
     ) -> dict[str, Any]:
         """Those of a `BaseManifest`, once the files are written."""
+        self.progress("Computing the checksums")
         options, paths = self.options, sorted(filter(Path.is_file, self.folder.iterdir()))
         # Each is the oldest that holds the bundle, so that older runtimes take what they can.
         version = 3 if options.thinker else 2 if gpu else 1
@@ -83,6 +84,7 @@ class Writer:
             "talkport_version": importlib.metadata.version("talkport"),
             "family": model.family,
             "fingerprint": model.fingerprint(),
+            "weights_sha256": model.weights_sha256(),
             "source": Source(self.source.name, self.source.revision, model.license, lora),
             "target": options.target,
             "precision": options.precision,

@@ -15,6 +15,7 @@ from talkport.engines.manifest import (
     Voices,
 )
 from talkport.exporter.adapter import Adapter
+from talkport.exporter.checkpoint import Checkpoint
 from talkport.exporter.families.common.tokenizer import AddedToken
 from talkport.exporter.layers.convolution import Conv
 from talkport.exporter.source import Needs
@@ -31,25 +32,36 @@ TEXT_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
+class BaseModel:
+    """What a model that speaks and one that thinks both have."""
+
     family: str
     license: str
+    checkpoints: Sequence[Checkpoint]  # that its weights were taken from
+    adapter: Adapter | None = None  # that has been merged into the weights
+    max_context: int
+    tokenizer: dict[str, Any]  # the contents of a tokenizer.json
+    tags: dict[str, tuple[int, ...]]  # the tokens that each spelling stands for
+    text_table: Sequence[Weight]  # the decoder's input for each text token, in blocks of rows
+
+    def weights_sha256(self) -> str:
+        """Changes with any weight, and not with how it is stored or exported. It reads them all."""
+        return hashlib.sha256(b"".join(part.digest() for part in self.checkpoints)).hexdigest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(BaseModel):
     talker: TalkerWeights
     predictor: PredictorWeights | None = None
     codec: CodecParts
     encoder: EncoderParts | None = None
-    max_context: int
-    tokenizer: dict[str, Any]  # the contents of a tokenizer.json
-    tags: dict[str, tuple[int, ...]]  # the tokens that each spelling stands for
-    text_table: Sequence[Weight]  # the talker's input for each text token, in blocks of rows
     bridge: Sequence[Weight] = ()  # from a thinker's hidden states: weight, bias, weight, bias
     prompt: dict[str, Any]
     sampling: SamplingDefaults
     voices: Voices
-    adapter: Adapter | None = None  # that has been merged into the weights
 
     def fingerprint(self) -> str:
-        """Tells one set of weights from another, whatever they are exported as."""
+        """Of a few weights. Stored voice files carry it, so its recipe is fixed."""
         # Only tensors that are stored as they are: computed ones differ in their last bits.
         samples = [self.talker.head, self.talker.decoder.layers[-1].output]
         if self.adapter:
@@ -73,22 +85,15 @@ class Model:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ThinkerModel:
-    family: str
-    license: str
+class ThinkerModel(BaseModel):
     thinker: ThinkerWeights
     audio: AudioWeights
     vision: VisionWeights
-    max_context: int
-    tokenizer: dict[str, Any]
-    tags: dict[str, tuple[int, ...]]
     added_tokens: dict[str, AddedToken]  # by spelling; the tokenizer is without them
-    text_table: Sequence[Weight]
     template: str  # Jinja, from messages to a prompt
     ids: ThinkerIds
     media: MediaFormat
     sampling: Filters
-    adapter: Adapter | None = None
 
     def fingerprint(self) -> str:
         decoder = self.thinker.decoder

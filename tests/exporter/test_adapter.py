@@ -15,7 +15,7 @@ from talkport.exporter.adapter import Adapter, open_adapted
 from talkport.exporter.checkpoint import Checkpoint
 from talkport.exporter.families import read_models
 from tests.checkpoints.fine_tunes import PREFIX, RANK, add_tokens, flatten_fish, write_adapter
-from tests.support import edit_json
+from tests.support import edit_json, edit_tensors
 from tests.support.models import differences
 
 BASE, WIDTH = "qwen3-tts-base", 96
@@ -85,12 +85,31 @@ def test_an_embedding_may_have_factors_or_trained_rows(base, tmp_path):
     assert torch.equal(in_blocks(base, tmp_path, TEXT, TEXT_SHAPE), before)
 
 
-def test_it_changes_its_weight_and_the_fingerprint_and_nothing_else(base, lora):
+def test_it_changes_its_weight_and_both_digests_and_nothing_else(base, lora):
     plain, adapted = read(base), read(base, lora)
     assert differences(plain, adapted) == [".talker.decoder.layers.1.query"]
-    before = adapted.fingerprint()
+    digests = [(model.fingerprint(), model.weights_sha256()) for model in (plain, adapted)]
     edit_json(lora / "adapter_config.json", lambda c: c.update(lora_alpha=1))
-    assert len({plain.fingerprint(), before, read(base, lora).fingerprint()}) == 3
+    digests.append((read(base, lora).fingerprint(), read(base, lora).weights_sha256()))
+    assert [len(set(kind)) for kind in zip(*digests, strict=True)] == [3, 3]
+
+
+def merge_into_queries_and_values(tensors):
+    for name in tensors:
+        if name.endswith(("q_proj.weight", "v_proj.weight")):
+            tensors[name] = -tensors[name]
+
+
+def train_a_speaker(tensors):
+    tensors["talker.model.codec_embedding.weight"][-1] += 1
+
+
+@pytest.mark.parametrize("fine_tune", [merge_into_queries_and_values, train_a_speaker])
+def test_merged_weights_have_their_own_digest_and_keep_voices(checkpoints, copy_of, fine_tune):
+    base = checkpoints("qwen3-tts-small")
+    edit_tensors(merged := copy_of(base), fine_tune)
+    assert read(merged).weights_sha256() != read(base).weights_sha256()
+    assert read(merged).fingerprint() == read(base).fingerprint()
 
 
 def as_pickle(lora):

@@ -15,7 +15,8 @@ def described(value):
         case torch.nn.Module():
             return type(value).__name__, described(vars(value))
         case dict():
-            return {key: described(item) for key, item in value.items() if key != "adapter"}
+            sources = "adapter", "checkpoints"
+            return {key: described(item) for key, item in value.items() if key not in sources}
         case list() | tuple():
             return list(map(described, value))
         case _ if hasattr(value, "__qualname__"):

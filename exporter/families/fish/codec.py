@@ -35,12 +35,15 @@ class _Blocks(BlockReader):
         return [self.checkpoint.size(name, 2) // 2 for name in names if self.checkpoint.has(name)]
 
 
-def read_codec(path: Path) -> tuple[CodecParts, EncoderParts]:
+def open_codec(path: Path) -> Checkpoint:
     if not (file := path / CODEC_FILE if path.is_dir() else path).exists():
         raise CheckpointError(
             f"{file} is missing. Name the base model's {CODEC_FILE} with --codec."
         )
-    checkpoint = Checkpoint(file)
+    return Checkpoint(file)
+
+
+def read_codec(checkpoint: Checkpoint) -> tuple[CodecParts, EncoderParts]:
     latent = checkpoint.size("quantizer.post_module.norm.weight")
     codebooks, blocks = _read_codebooks(checkpoint, latent), _Blocks(checkpoint)
     channels = checkpoint.size("decoder.model.0.conv.bias")

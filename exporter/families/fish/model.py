@@ -18,7 +18,7 @@ from talkport.exporter.checkpoint import PICKLE_FILE, Checkpoint, weight_files
 from talkport.exporter.families.common.checks import check_codec_fits
 from talkport.exporter.families.common.tags import choose_tags
 from talkport.exporter.families.common.tokenizer import read_tokenizer_file
-from talkport.exporter.families.fish.codec import read_codec
+from talkport.exporter.families.fish.codec import open_codec, read_codec
 from talkport.exporter.families.fish.config import (
     FLAT,
     PUBLISHED,
@@ -49,7 +49,8 @@ def read(folder: Path, codec_path: Path | None, adapter: Adapter | None = None) 
             f"{folder} has both {PICKLE_FILE}, as Fish's merge tool saves, and safetensors. "
             "Move away whichever is not the model that you want."
         )
-    checkpoint, (codec, encoder) = open_adapted(folder, adapter), read_codec(codec_path or folder)
+    checkpoint, codec_checkpoint = open_adapted(folder, adapter), open_codec(codec_path or folder)
+    codec, encoder = read_codec(codec_checkpoint)
     names = FLAT if checkpoint.has(_EMBEDDING) else PUBLISHED
     # The Fast AR has as many logits as there are first codes, but later codebooks are smaller.
     later = min(fast.vocab_size, codec.tables[-1].shape[0])
@@ -66,6 +67,7 @@ def read(folder: Path, codec_path: Path | None, adapter: Adapter | None = None) 
     model = Model(
         family="fish_s2",
         license=_LICENSE,
+        checkpoints=(checkpoint, codec_checkpoint),
         talker=_read_talker(checkpoint, names, config, counts, ids.turn_end),
         predictor=_read_predictor(checkpoint, names.fast, fast, later),
         codec=codec,

@@ -44,9 +44,13 @@ def screen_codec(config: Path) -> Needs:
     return Needs()
 
 
-def read_codec(folder: Path) -> tuple[CodecParts, EncoderParts]:
+def open_codec(folder: Path) -> Checkpoint:
     screen_codec(folder / "config.json")
-    config, checkpoint = read_json(folder / "config.json", CodecConfig), Checkpoint(folder)
+    return Checkpoint(folder)
+
+
+def read_codec(checkpoint: Checkpoint) -> tuple[CodecParts, EncoderParts]:
+    config = read_json(checkpoint.folder / "config.json", CodecConfig)
     codebooks, blocks = _read_codebooks(checkpoint, config), _Blocks(checkpoint)
     acoustic = config.acoustic_model_config
     weight, bias = checkpoint.take_layer("fc2", acoustic.hidden_size, config.latent)

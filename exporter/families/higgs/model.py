@@ -12,7 +12,7 @@ from talkport.exporter.families.common.checks import check_codec_fits, check_ids
 from talkport.exporter.families.common.tags import choose_tags
 from talkport.exporter.families.common.tokenizer import read_tokenizer_file
 from talkport.exporter.families.common.transformer import read_decoder
-from talkport.exporter.families.higgs.codec import read_codec, screen_codec
+from talkport.exporter.families.higgs.codec import open_codec, read_codec, screen_codec
 from talkport.exporter.families.higgs.config import (
     CodecName,
     Config,
@@ -76,12 +76,14 @@ def read(folder: Path, codec_folder: Path | None, adapter: Adapter | None = None
     )
     checkpoint.skip("text_lm_head.")
     checkpoint.check_all_used()
-    codec, encoder = read_codec(codec_folder or _find_codec(folder))
+    codec_checkpoint = open_codec(codec_folder or _find_codec(folder))
+    codec, encoder = read_codec(codec_checkpoint)
     check_codec_fits(codec, [config.codebook_size - len(markers)] * config.num_codebooks)
     temperature = generation.temperature * generation.do_sample
     return Model(
         family="higgs_v2",
         license=_LICENSE,
+        checkpoints=(checkpoint, codec_checkpoint),
         talker=talker,
         codec=codec,
         encoder=encoder,

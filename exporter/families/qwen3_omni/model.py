@@ -58,6 +58,7 @@ def read(
     model = Model(
         family="qwen3_omni",
         license="Apache-2.0",
+        checkpoints=(checkpoint,),
         talker=talker,
         predictor=qwen.read_predictor(checkpoint, own.code_predictor_config, talker),
         codec=_read_code2wav(checkpoint, config.code2wav_config),

@@ -62,6 +62,7 @@ def read_thinker(folder: Path, heard_layer: int | None, adapter: Adapter | None)
     model = ThinkerModel(
         family="qwen3_omni",
         license="Apache-2.0",
+        checkpoints=(checkpoint,),
         thinker=ThinkerWeights(
             decoder=replace(decoder, rotary=shape.rotary_by_axis()),
             head=concatenate(*head),

@@ -75,6 +75,7 @@ def read(
     model = Model(
         family="qwen3_tts",
         license="Apache-2.0",
+        checkpoints=(checkpoint, codec),
         talker=talker,
         predictor=qwen.read_predictor(checkpoint, own.code_predictor_config, talker),
         codec=read_codec(codec, codec_config),
