@@ -1,5 +1,10 @@
-"""The manual's commands and examples work, and its links lead somewhere."""
+"""The manual's examples do what it says, and its links lead somewhere.
 
+An example is a block of Python or one line of shell. Each is either picked by a test's `@runs`, or
+listed in NOT_RUN with the reason.
+"""
+
+import ast
 import importlib
 import re
 import shlex
@@ -8,159 +13,344 @@ import subprocess
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
-import soundfile
 
 import talkport
 from tests.reference.chats import make_pixels
 from tests.reference.recording import RECORDED, load_recording, make_clip
 from tests.serving.http_server import hear_out, samples, serving
-from tests.support import ROOT, run
-from tests.support.books import write_epub
+from tests.support import ROOT, contents, run
+from tests.support.books import decoded, read_cues, write_epub
 from tests.support.chatting import WHOLE
-from tests.support.media import image_file
+from tests.support.media import image_file, movie_file
+from tests.support.traces import reusing_traces
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Random weights may not stop. That gives a warning, or the exit status 3.
+pytestmark = pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")
+
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 COMMANDS = {"talkport": "main:talkport", "tts-run": "tts_run:tts_run"}
-# These need the hub, a GPU, a sound card or a client. Their own tests stand in for those.
-NOT_RUN = re.compile(r"Qwen/|--device|--play|talkport (serve|verify|build)|^tts-run(?!.* -m )")
-SERVING = ROOT / "docs" / "serving.md"
-ADDRESS = "127.0.0.1:8000"  # in its examples; the tests' servers take a free port
+ADDRESS = "127.0.0.1:8000"  # in the examples; the tests' servers take a free port
+BOOK = ["Test", "Please call me."]
+AGENTS = r"(from|import) (talkport\.integrations|pipecat|livekit|litellm)"
+NOT_RUN = {
+    r"talkport export Qwen/|tts-run (?!.* -m )": "needs the hub",
+    r"(talkport|tts-run) .*(--device|--target tensorrt)|pytest -m gpu": "needs a GPU",
+    r"make gpu-(report|kit)": "needs a GPU; `make gpu-rehearsal` simulates one",
+    r"my-chatbot \| tts-run .*--play": "needs a sound card",
+    r"docker |cd docker$|mkdir -p voices$": "needs a container engine; see test_docker.py",
+    r"pip install ": "needs a package index; see test_install.py",
+    r"make (reference|benchmark) CHECKPOINT=": "needs a real checkpoint",
+    r"make (demo|demo cpp|test|format|kernels)$": "builds in the checkout",
+    r"\S*pytest (--confcutdir \S+ )?tests/": "runs tests of this suite",
+    r"cmake |build/cpp/talkport-speak ": "needs the C++ build; see tests/cpp",
+    r"tritonserver |python examples/triton_client": "needs Triton; see tests/serving/triton",
+    AGENTS: "needs the frameworks; tests/serving/agents/test_docs.py runs these",
+}
+RUN = set()
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def shell_lines(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
+    return [re.sub(r" +#.*", "", line) for line in text.splitlines() if line]
+
+
 def commands(page):
     """Each talkport command line, without what is piped into it."""
-    text = "".join(blocks(page, "sh")).replace("\\\n", " ")
-    return re.findall(r"^(?:.*\| |\w+=\S+ )?((?:talkport|tts-run) .*)", text, re.MULTILINE)
+    lines = (line.split(" | ")[-1] for line in shell_lines(page))
+    return [line for line in lines if line.split()[0] in COMMANDS]
 
 
-@pytest.fixture
-def desk(bundles, tmp_path, monkeypatch):
-    """A folder with the files that the manual speaks of."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    shutil.copytree(bundles("qwen3-tts-base"), "bundle")
-    soundfile.write("me.mp3", *make_clip(12000, 24000))
-    write_epub(Path("book.epub"), {"Test": "<p>Please call me.</p>"})
-    Path("lines.csv").write_text("text\nOne.\n")
-    with talkport.load("bundle") as tts:
-        tts.clone("me.mp3").save("me.voice")
-        yield tts
+EXAMPLES = [code for page in PAGES for code in (*shell_lines(page), *blocks(page, "python"))]
 
 
-@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page)])
-def test_every_command_parses(line):
-    name, *arguments = shlex.split(line, comments=True)
+def matching(pattern):
+    return [code for code in EXAMPLES if re.match(pattern, code, re.DOTALL)]
+
+
+def picked(pattern):
+    """The examples that start like `pattern` and can run here, for a test that checks them."""
+    found = [code for code in matching(pattern) if not re.match("|".join(NOT_RUN), code)]
+    assert found, pattern
+    RUN.update(found)
+    return found
+
+
+def runs(pattern):
+    return pytest.mark.parametrize("example", picked(pattern), ids=lambda code: code[:70])
+
+
+def execute(line):
+    result = run(*shlex.split(line))
+    assert result.returncode in ((0,) if " demo" in line else (0, 3)), result.stderr
+    return result
+
+
+def parse(line):
+    name, *arguments = shlex.split(line)
     module, function = COMMANDS[name].split(":")
     command = getattr(importlib.import_module(f"talkport.cli.{module}"), function)
     if isinstance(command, click.Group):
         command = command.commands[arguments.pop(0)]
-    assert any(command.make_context(name, arguments).params.values())
+    return command.make_context(name, arguments)
 
 
-@pytest.mark.parametrize(
-    "name", ["README.md", "docs/books.md", "docs/demo.md", "docs/text.md", "docs/voices.md"]
-)
-def test_the_commands_write_what_they_name(desk, name):
-    lines = [line for line in commands(ROOT / name) if not NOT_RUN.search(line)]
-    assert lines
-    for line in lines:
-        words = shlex.split(line, comments=True)
-        output = Path(words[words.index("-o") + 1].replace("{chapter}", "01 Test"))
-        output.unlink(missing_ok=True)
-        result = run(*words)
-        # Random weights may not stop, and speech that was cut has the status 3.
-        assert result.returncode in ((0, 3) if "bundle" in words else (0,)), result.stderr
-        assert output.stat().st_size
+def option(line, flag):
+    words = shlex.split(line)
+    return words[words.index(flag) + 1]
 
 
-@pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")  # random weights again
-@pytest.mark.parametrize("name", ["README.md", "docs/scheduling.md", "docs/voices.md"])
-def test_the_python_examples_run(desk, name):
-    examples = blocks(ROOT / name, "python")
-    assert examples
-    for example in examples:
-        exec(example, {"tts": desk})
+def write_clip(name, kind):
+    sound, rate = make_clip(12000, 24000)
+    Path(name).write_bytes(movie_file(sound=np.int16(sound * 30000), kind=kind, rate=rate))
 
 
-def test_the_bench_example_reports(desk):
-    (line,) = commands(ROOT / "docs" / "scheduling.md")
-    result = run(*shlex.split(line), "--frames=4")  # fewer only to save time
-    assert (result.returncode, b"Underruns" in result.stdout) == (0, True)
+def seconds_in(path):
+    audio, rate = decoded(str(path))
+    assert audio.any()
+    return len(audio) / rate
 
 
-@pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")
-def test_the_thinker_example_speaks(bundles):
-    case = load_recording(RECORDED / "omni-tiny.npz")[1]["conversation"]
-    given = {"prompt_ids": case["conversation"], "reply_tokens": case["reply"]}
-    (example,) = blocks(ROOT / "docs" / "families.md", "python")
-    with talkport.load(bundles("omni-tiny")) as tts:
-        exec(example, given := given | {"tts": tts, "states": case["hidden_states"]})
-    assert isinstance(given["chunk"], talkport.Chunk)
+def call(server, example):
+    """Runs a client's example against `server` alone, and returns its variables."""
+    assert ADDRESS in example
+    exec(example.replace(ADDRESS, server.address), variables := {})
+    return variables
 
 
-@pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")
-def test_the_chat_examples_reply(bundles, tmp_path, monkeypatch):
+def assert_says(words, seconds):
+    """As the demo voice does, at about the pace of a person."""
+    assert 0.25 * words < seconds < 1.5 * words
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def tts(bundles):
+    """A model that clones, as `bundle`, beside the clip and the voice that the manual names."""
+    shutil.copytree(bundles("qwen3-tts-base"), "bundle")
+    write_clip("me.mp3", "mp3")
+    with talkport.load("bundle") as model:
+        model.clone("me.mp3").save("me.voice")
+        yield model
+
+
+@pytest.fixture
+def omni(bundles):
     Path("omni").symlink_to(bundles("omni-chat", **WHOLE))
     Path("photo.jpg").write_bytes(image_file(make_pixels(40, 60), "JPEG"))
-    library, client = blocks(ROOT / "docs" / "chat.md", "python")
-    exec(library, {})
-    assert soundfile.info("reply.wav").frames
+    write_clip("memo.m4a", "mp4")
+
+
+@pytest.fixture(scope="module")
+def demo_server(tmp_path_factory):
+    with serving("demo", tmp_path_factory.mktemp("voices"), key=None) as server:
+        yield server
+
+
+def test_no_example_is_left_out():
+    assert set(EXAMPLES) - RUN - set(matching("|".join(NOT_RUN))) == set()
+    assert [pattern for pattern in NOT_RUN if not matching(pattern)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_hides_under_another_language(page):
+    """tests/cpp builds the C, C++ and CMake. The Dockerfile needs NVIDIA's image."""
+    opening_fences = re.findall(r"```(.*)", page.read_text())[::2]
+    assert set(opening_fences) <= {
+        "sh",
+        "python",
+        "json",
+        "c",
+        "cpp",
+        "cmake",
+        "dockerfile",
+        "text",
+    }
+
+
+@pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page)])
+def test_every_command_parses(line):
+    assert any(parse(line).params.values())
+
+
+@runs("talkport export demo ")
+def test_the_exported_demo_speaks(example):
+    with reusing_traces(), parse(example) as context:
+        context.command.invoke(context)
+    with talkport.load(option(example, "-o")) as exported:
+        assert_says(2, exported.speak("Hello world.", seed=1).duration)
+
+
+@runs('tts-run ".* -m demo ')
+def test_the_demo_says_the_text(example):
+    execute(example)
+    words = re.findall(r"\d|[a-zA-Z]+", shlex.split(example)[1])
+    assert_says(len(words), seconds_in(option(example, "-o")))
+
+
+@runs('tts-run ".* -m bundle ')
+def test_the_command_speaks_in_the_cloned_voice(example, tts):
+    execute(f"{example} --seed 1 --max-frames 8 --save-codes codes.npy")
+    voice = tts.clone("me.mp3", option(example, "--ref-text")) if "--ref" in example else "me.voice"
+    expected = tts.speak(shlex.split(example)[1], voice=voice, seed=1, max_frames=8)
+    np.testing.assert_array_equal(np.load("codes.npy"), expected.codes)
+    assert seconds_in(option(example, "-o")) == pytest.approx(expected.duration)
+
+
+@runs("talkport voice ")
+def test_the_voice_file_speaks_as_its_clip_does(example, tts):
+    execute(example)
+    voices = option(example, "-o"), tts.clone("me.mp3", option(example, "--text"))
+    saved, cloned = (tts.speak("Hello.", voice=voice, seed=1, max_frames=8) for voice in voices)
+    np.testing.assert_array_equal(saved.codes, cloned.codes)
+
+
+@runs("tts-run --batch ")
+def test_a_batch_writes_a_file_for_each_row(example):
+    Path("lines.csv").write_text("text\nOne.\nPlease call me today.\n")
+    execute(example)
+    folder = Path(option(example, "-o"))
+    assert set(contents(folder)) == {"0001.wav", "0002.wav"}
+    assert_says(1, seconds_in(folder / "0001.wav"))
+    assert_says(4, seconds_in(folder / "0002.wav"))
+
+
+@runs("tts-run -f book.epub -m bundle ")
+def test_a_book_has_a_subtitle_for_each_sentence(example, tts):
+    write_epub(Path("book.epub"), {BOOK[0]: BOOK[1]})
+    execute(example)
+    cues = read_cues(Path(option(example, "--subtitles")))
+    assert [text for _, _, text in cues] == BOOK
+    assert cues[-1][0] < seconds_in(option(example, "-o"))
+
+
+@pytest.mark.parametrize("lines", [picked("tts-run -f book.epub .* --project ")], ids=["book"])
+def test_a_project_speaks_all_then_a_retake_then_nothing(lines):
+    write_epub(Path("book.epub"), {BOOK[0]: BOOK[1]})
+    _, retake, other_files = (execute(line).stderr for line in lines)
+    assert b"Spoke 1 of 2" in retake
+    assert b"Spoke 0 of 2" in other_files
+    assert [text for _, _, text in read_cues(Path("book.srt"))] == BOOK
+    assert seconds_in("01 Test.mp3") == pytest.approx(seconds_in("book.m4b"), abs=0.2)
+
+
+@runs("talkport bench ")
+def test_bench_reports_on_many_streams(example, tts):
+    assert b"Underruns" in execute(f"{example} --frames=4").stdout  # fewer only to save time
+
+
+@runs("talkport triton ")
+def test_the_triton_repository_holds_the_model(example, tts):
+    execute(example)
+    folder = Path(option(example, "-o"), "talkport")
+    assert "decoupled: true" in (folder / "config.pbtxt").read_text()
+    with talkport.load(folder / "1/bundle") as copy, talkport.load(example.split()[2]) as source:
+        assert (copy.speakers, copy.sample_rate) == (source.speakers, source.sample_rate)
+
+
+@runs(r'.*tts\.speak\("Hello.", voice="me.voice"')
+def test_the_first_python_example_saves_and_streams(example, tts, capsys):
+    exec(example, {})
+    expected = tts.speak("Hello.", voice="me.voice", seed=1)
+    assert seconds_in("hello.wav") == pytest.approx(expected.duration)
+    assert sum(map(float, capsys.readouterr().out.split())) > 0
+
+
+@runs(r"voice = tts\.clone")
+def test_a_voice_that_python_saved_speaks_as_the_cloned_one(example, tts):
+    exec(example, given := {"tts": tts})
+    again = tts.speak("Hello.", voice="me.voice", seed=given["speech"].seed)
+    np.testing.assert_array_equal(again.codes, given["speech"].codes)
+
+
+@runs("import asyncio")
+def test_two_tasks_each_get_their_speech(example, capsys):
+    exec(example, {})
+    for words, seconds in zip((1, 2), ast.literal_eval(capsys.readouterr().out), strict=True):
+        assert_says(words, seconds)
+
+
+@runs(r"for chunk in tts\.stream_reply")
+def test_a_reply_from_elsewhere_is_spoken(example, bundles, capsys):
+    case = load_recording(RECORDED / "omni-tiny.npz")[1]["conversation"]
+    given = {"prompt_ids": case["conversation"], "reply_tokens": case["reply"]}
+    with talkport.load(bundles("omni-tiny")) as model:
+        exec(example, given | {"tts": model, "states": case["hidden_states"]})
+    assert sum(map(float, capsys.readouterr().out.split())) > 0
+
+
+@runs("talkport chat ")
+def test_the_chat_command_writes_and_speaks(example, omni):
+    assert execute(f"{example} --max-tokens=20").stdout.strip()  # fewer only to save time
+    assert seconds_in(option(example, "-o"))
+
+
+@runs(r".*model\.chat\(")
+def test_a_python_chat_prints_and_saves_its_reply(example, omni, capsys):
+    exec(example, given := {})
+    reply, printed = given["reply"], capsys.readouterr().out
+    assert reply.text
+    assert printed.startswith(reply.text)
+    assert printed.removeprefix(reply.text).strip()  # the second reply
+    assert seconds_in("reply.wav") == pytest.approx(reply.speech.duration)
+
+
+@runs(r".*client\.chat\.completions")
+def test_a_chat_completion_has_text_and_audio(example, omni, tmp_path, capsys):
     with serving("omni", tmp_path / "voices", key=None) as server:
-        exec(client.replace(ADDRESS, server.address), given := {})
-    assert given["completion"].choices[0].message.audio.data
+        message = call(server, example)["completion"].choices[0].message
+    assert capsys.readouterr().out == f"{message.content}\n"
+    assert message.audio.data.startswith("UklG")  # "RIF" in base64
 
 
-def test_the_serving_examples_speak(desk, tmp_path):
-    (line,), (example,) = commands(SERVING), blocks(SERVING, "python")
-    _, _, *arguments = shlex.split(line)
-    with serving(arguments[0], tmp_path / "voices", *arguments[1:], key=None) as server:
-        assert ADDRESS in example
-        exec(example.replace(ADDRESS, server.address), {})
-        (example,) = blocks(ROOT / "docs" / "realtime.md", "python")
-        exec(example.replace(ADDRESS, server.address), {})
-        with server.connect() as live:
-            for message in blocks(SERVING, "json")[0].splitlines():
-                live.send(message)
-            audio, done = hear_out(live)
+@runs("talkport serve ")
+def test_the_server_speaks(example, tmp_path):
+    _, _, model, *options = shlex.split(example)
+    with serving(model, tmp_path / "voices", *options) as server:
+        Path("a.wav").write_bytes(server.speak("Hello world.", "nova", max_frames=99).content)
+    assert_says(2, seconds_in("a.wav"))
+
+
+@runs(r".*client\.audio\.speech")
+def test_openais_client_gets_speech(example, demo_server):
+    call(demo_server, example)
+    assert_says(2, seconds_in("hello.mp3"))
+
+
+@runs(r".*client\.realtime")
+def test_the_realtime_client_gets_speech(example, demo_server):
+    call(demo_server, example)
+    assert_says(2, len(samples(Path("hello.pcm").read_bytes())) / 24000)
+
+
+def test_the_live_messages_get_speech(demo_server):
+    (messages,) = [block for page in PAGES for block in blocks(page, "json")]
+    with demo_server.connect() as live:
+        for message in messages.splitlines():
+            live.send(message)
+        audio, done = hear_out(live)
     assert done["finish_reason"] == "stop"
-    # Both say two words.
-    assert 0.5 < soundfile.info("hello.mp3").duration < 3
-    assert 0.5 < Path("hello.pcm").stat().st_size / 48000 < 3
-    assert 0.5 < len(samples(audio)) / 24000 < 3
+    assert_says(2, len(samples(audio)) / 24000)
 
 
-def test_the_curl_examples_add_and_delete_a_voice(desk, tmp_path):
-    lines = re.findall(
-        r"^curl .*", "".join(blocks(SERVING, "sh")).replace("\\\n", " "), re.MULTILINE
-    )
+@pytest.mark.parametrize("lines", [picked("curl ")], ids=["voices"])
+def test_curl_adds_and_deletes_a_voice(lines, tts, tmp_path):
     with serving("bundle", tmp_path / "voices", key=None) as server:
         for line, expected in zip(lines, (["default", "Me"], ["default"]), strict=True):
             assert ADDRESS in line
-            subprocess.run(line.replace(ADDRESS, server.address), shell=True, check=True)
-            assert [
-                v["name"] for v in server.http.get("/v1/audio/voices").json()["data"]
-            ] == expected
-
-
-def test_no_python_example_is_left_out():
-    pages = {page.name for page in PAGES if blocks(page, "python")}
-    assert pages == {
-        "README.md",
-        "scheduling.md",
-        "voices.md",
-        "families.md",
-        "serving.md",
-        "chat.md",
-        "realtime.md",
-        "agents.md",
-    }
+            subprocess.run(shlex.split(line.replace(ADDRESS, server.address)), check=True)
+            voices = server.http.get("/v1/audio/voices").json()["data"]
+            assert [voice["name"] for voice in voices] == expected
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

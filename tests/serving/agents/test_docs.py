@@ -1,18 +1,16 @@
-"""The examples of docs/agents.md speak."""
+"""The examples of voice agents in docs/serving.md speak."""
 
 import pytest
-import soundfile
 
-from tests.release.test_docs import ADDRESS, blocks
+from tests.release.test_docs import ADDRESS, AGENTS, matching, seconds_in
 from tests.serving.agents.livekit_call import LiveKitCall
 from tests.serving.agents.pipecat_call import PipecatCall
 from tests.serving.agents.server import last_options
 from tests.serving.http_server import KEY
-from tests.support import ROOT
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 
-EXAMPLES = blocks(ROOT / "docs" / "agents.md", "python")
+EXAMPLES = matching(AGENTS)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
@@ -22,7 +20,7 @@ async def test_the_example_speaks(example, server, tmp_path, monkeypatch):
     assert ADDRESS in example
     exec(example.replace(ADDRESS, server.address).replace("unused", KEY), given := {})
     if "litellm" in given:
-        seconds = soundfile.info("hello.mp3").duration
+        seconds = seconds_in("hello.mp3")
     else:
         kind = PipecatCall if "pipecat" in example else LiveKitCall
         async with kind.through(given["tts"]) as call:
