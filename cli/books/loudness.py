@@ -1,10 +1,10 @@
 """Brings speech to a loudness, as ITU-R BS.1770 measures it, with FFmpeg's filters."""
 
-import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from talkport.runtime.audio.filters import Filters
 from talkport.types import Array
 
 if TYPE_CHECKING:
@@ -46,23 +46,5 @@ def amplified(blocks: Iterable[Array], rate: int, gain: float) -> Iterator[Array
 def _filtered(
     blocks: Iterable[Array], rate: int, *filters: tuple[str, str]
 ) -> Iterator["AudioFrame"]:
-    import av.filter
-
-    graph, start = av.filter.Graph(), 0
-    form = {"format": "flt", "layout": "mono", "time_base": Fraction(1, rate)}
-    source = graph.add_abuffer(sample_rate=rate, **form)  # type: ignore[arg-type, unused-ignore]
-    steps = [graph.add(*step) for step in filters]
-    graph.link_nodes(source, *steps, graph.add("abuffersink")).configure()
-
-    def ready() -> Iterator["AudioFrame"]:
-        with contextlib.suppress(BlockingIOError, EOFError):
-            while isinstance(frame := graph.pull(), av.AudioFrame):
-                yield frame
-
-    for audio in blocks:
-        frame = av.AudioFrame.from_ndarray(audio[None], "flt", "mono")
-        frame.sample_rate, frame.pts, start = rate, start, start + len(audio)
-        graph.push(frame)
-        yield from ready()
-    graph.push(None)
-    yield from ready()
+    graph = Filters("--loudness", rate, *filters)
+    return itertools.chain.from_iterable(map(graph.feed, itertools.chain(blocks, [None])))

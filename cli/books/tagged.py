@@ -8,9 +8,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from talkport.console import require
 from talkport.errors import InputError, first_line
 from talkport.files import atomic_file
-from talkport.runtime.audio.files import Write, encoding_stream, output_rate, resampled
+from talkport.runtime.audio.files import Write, encoding_stream, open_output, output_rate, resampled
 from talkport.runtime.results import Segment
 
 # FFmpeg's container and encoder, and the suffix whose sample rates it takes.
@@ -36,10 +37,11 @@ class Tags:
 
 def cover_size(picture: bytes) -> tuple[int, int] | None:
     """None unless it is a JPEG or a PNG, which is what players show."""
-    import av
-
     if not picture.startswith(tuple(_PICTURES)):
         return None
+    require("av", "Reading a cover")
+    import av
+
     with (
         contextlib.suppress(av.FFmpegError),
         av.open(io.BytesIO(picture), "r", "image2pipe") as file,
@@ -60,10 +62,7 @@ def tagged_file(
     # Apple's players know an audiobook by its brand.
     options = {"brand": f"{path.suffix[1:].upper()} "} if kind == "mp4" else {}
     try:
-        with (
-            atomic_file(path, in_turn=True) as file,
-            av.open(file, "w", kind, container_options=options) as container,
-        ):
+        with atomic_file(path, in_turn=True) as file, open_output(file, kind, options) as container:
             container.metadata.update({name: text for name, text in tags.fields.items() if text})
             container.set_chapters([_chapter(*numbered) for numbered in enumerate(tags.chapters)])
             with encoding_stream(container, codec, rate, 1000 * bitrate) as write:

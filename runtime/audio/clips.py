@@ -1,22 +1,19 @@
 """Reads a reference clip: any usual format, rate, depth and channel count, to mono at one rate."""
 
-import io
 import math
 import numbers
 import os
 import re
+from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from talkport.errors import InputError
-from talkport.runtime.audio.headers import with_true_size
-from talkport.runtime.media.containers import check_rate, decode_sound, without_ape_tag
+from talkport.runtime.audio.headers import CUT_OFF, ENOUGH, with_true_size
+from talkport.runtime.media.containers import check_rate, joined_mono, open_container, sound_blocks
 from talkport.types import Array
-
-if TYPE_CHECKING:
-    from soundfile import SoundFile
 
 # A file, or samples and their rate.
 Clip = str | os.PathLike[str] | bytes | BinaryIO | tuple[Any, int]
@@ -24,11 +21,7 @@ Clip = str | os.PathLike[str] | bytes | BinaryIO | tuple[Any, int]
 _SHORTEST_SECONDS = 0.2
 _SILENCE = 1e-3  # -60 dB
 _LARGEST_BYTES = 1 << 28
-_UNKNOWN_LENGTH = 1 << 62
-_COMPRESSED = "FLAC", "MP3", "OGG"
 _MP3_LENGTH_HEADER = re.compile(rb"(Xing|Info)\0\0\0")
-_PADDING_SECONDS = 0.1  # by which two decoders may differ
-_CONTAINER_RATE = 48_000  # at which FFmpeg decodes all that libsndfile cannot read in full
 
 
 def read_clip(clip: Clip, rate: int, max_samples: int) -> Array:
@@ -45,7 +38,8 @@ def read_clip(clip: Clip, rate: int, max_samples: int) -> Array:
         name, (audio, own_rate) = "The clip", decode_clip(bytes(data), "The clip", longest)
     else:
         name, (audio, own_rate) = "The clip", read_samples(clip, "The clip")
-    _check_length(name, len(audio), own_rate, longest)
+    if not _SHORTEST_SECONDS <= len(audio) / own_rate <= longest:
+        raise _wrong_length(name, f"{len(audio) / own_rate:.4g}", longest)
     check_finite(audio, name)
     mono: Array = audio.mean(1, dtype=np.float32)
     if np.ptp(mono) < _SILENCE:
@@ -61,13 +55,11 @@ def check_finite(audio: Array, name: str) -> None:
         raise InputError(f"{name} holds NaN or infinity, so it is damaged.")
 
 
-def _check_length(name: str, samples: int, rate: int, longest: float) -> None:
-    check_rate(rate, name)
-    if not _SHORTEST_SECONDS <= samples / rate <= longest:
-        raise InputError(
-            f"{name} lasts {samples / rate:.4g} s, but this bundle takes {_SHORTEST_SECONDS} to "
-            f"{longest:.4g} s. A few sentences of clean speech work best."
-        )
+def _wrong_length(name: str, seconds: str, longest: float) -> InputError:
+    return InputError(
+        f"{name} lasts {seconds} s, but this bundle takes {_SHORTEST_SECONDS} to {longest:.4g} s. "
+        "A few sentences of clean speech work best."
+    )
 
 
 def _read_file(path: Path, longest: float) -> tuple[Array, int]:
@@ -86,65 +78,37 @@ def decode_clip(
 
     A small file may unpack to gigabytes, so a stranger's needs `max_values`, over all channels.
     """
-    import soundfile
-
     if len(data) > _LARGEST_BYTES:
         raise InputError(f"{name} is over {_LARGEST_BYTES >> 20} MiB. Cut a few sentences from it.")
-    data = with_true_size(without_ape_tag(data), name)
-    try:
-        sound = soundfile.SoundFile(io.BytesIO(data))
-    except soundfile.SoundFileError:
-        return _decode_all(data, name, longest)
-    with sound:
-        claimed = sound.frames / sound.samplerate
-        if _was_cut_off(sound):
-            raise _incomplete(name)
-        if sound.format in _COMPRESSED:  # libsndfile goes by their headers, or by a guess
-            audio, rate = _decode_all(data, name, longest)
-            if len(audio) / rate < 0.9 * claimed and _states_length(sound, data):
-                raise _incomplete(name)
-            if abs(len(audio) / rate - claimed) > _PADDING_SECONDS:
-                return audio, rate
-        _check_length(name, sound.frames, sound.samplerate, longest)
-        if sound.frames * sound.channels > max_values:
-            raise InputError(
-                f"{name} has {sound.channels} channels at {sound.samplerate} Hz, which is too "
-                "much to unpack. Convert it to mono at 48 kHz or less."
-            )
-        try:
-            return sound.read(dtype="float32", always_2d=True), sound.samplerate
-        except soundfile.SoundFileError as error:
-            raise InputError(f"{name} is damaged. Copy it again, or convert it to WAV.") from error
-
-
-def _decode_all(data: bytes, name: str, longest: float) -> tuple[Array, int]:
-    if (mono := decode_sound(data, name, _CONTAINER_RATE, longest + 1)) is None:
-        raise InputError(f"{name} has no sound. Give a clip of someone speaking.")
-    if len(mono) > (longest + 1) * _CONTAINER_RATE:
-        raise InputError(
-            f"{name} lasts over {longest:.4g} s, which is the most that this bundle takes. "
-            "A few sentences of clean speech work best."
-        )
-    return mono[:, None], _CONTAINER_RATE
-
-
-def _states_length(sound: "SoundFile", data: bytes) -> bool:
-    if sound.format == "MP3":
-        return bool(_MP3_LENGTH_HEADER.search(data))
-    return bool(sound.frames < _UNKNOWN_LENGTH)
-
-
-def _was_cut_off(sound: "SoundFile") -> bool:
-    """libsndfile reads what there is of such a file, and only notes it in its log."""
-    log = sound.extra_info
-    if sizes := re.search(r"^ ?(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE):
-        # A WAV that was written to a pipe claims a huge size.
-        return int(sizes[2]) / 0.9 < int(sizes[1]) < _LARGEST_BYTES
-    return "lacks an end-of-stream" in log and "Junk after the last page" in log
-
-
-def _incomplete(name: str) -> InputError:
-    return InputError(f"{name} is cut off. Copy it again, or convert what there is of it to WAV.")
+    data, blocks, values = with_true_size(data, name), [], 0
+    with open_container(data, name) as container:
+        if not container.streams.audio:
+            raise InputError(f"{name} has no sound. Give a clip of someone speaking.")
+        kind, stream = container.format.name, container.streams.audio[0]
+        stated = float((stream.duration or 0) * (stream.time_base or 0))
+        for samples, rate in sound_blocks(container, name, longest):
+            blocks.append((samples, rate))
+            if (values := values + samples.size) > max_values:
+                raise InputError(
+                    f"{name} has {samples.shape[1]} channels at {rate} Hz, which is too much to "
+                    "unpack. Convert it to mono at 48 kHz or less."
+                )
+    seconds = float(sum(Fraction(len(samples), rate) for samples, rate in blocks))
+    if seconds > longest:
+        lasts = f"{stated:.4g}" if stated > longest else f"over {longest:.4g}"
+        raise _wrong_length(name, lasts, longest)
+    # Of other kinds, FFmpeg may have guessed the length from the bit rate.
+    is_promised = kind in ("flac", "ogg") or (kind == "mp3" and _MP3_LENGTH_HEADER.search(data))
+    if is_promised and seconds < ENOUGH * stated:
+        raise InputError(CUT_OFF.format(name))
+    if not blocks:
+        raise _wrong_length(name, "0", longest)
+    rate = max(rate for _, rate in blocks)
+    if len({(samples.shape[1], rate) for samples, rate in blocks}) > 1:  # joined recordings
+        return joined_mono(blocks, rate)[:, None], rate
+    audio = np.concatenate([samples for samples, _ in blocks])
+    # FFmpeg leaves the padding at the end of an Ogg that has a single page.
+    return audio[: round(stated * rate) if kind == "ogg" and seconds < stated + 0.1 else None], rate
 
 
 def read_samples(clip: object, name: str) -> tuple[Array, int]:

@@ -3,40 +3,54 @@
 import contextlib
 import struct
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from talkport.errors import InputError, TalkportError, first_line
+from talkport.console import require
+from talkport.errors import InputError
 from talkport.files import atomic_file, check_writable, is_device
 from talkport.types import Array
 from talkport.validation import check_count
 
 Write = Callable[[Array], None]
 
+
+@dataclass(frozen=True)
+class _Format:
+    """By FFmpeg's names."""
+
+    container: str
+    codec: str
+    rates: tuple[int, ...] = ()  # if it takes only some
+    bit_rate: Callable[[int], int] = lambda rate: 0
+    pipe_options: dict[str, str] = field(default_factory=dict)  # so that audio leaves soon
+
+
 _UNKNOWN_SIZE = 0xFFFFFFFF  # players read such a stream to its end
-_BLOCK = 1 << 16  # samples; libsndfile's Ogg writer keeps a whole call's worth on its stack
-_OPUS = "OGG", "OPUS", (8000, 12000, 16000, 24000, 48000)
 _MP3_RATES = 8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000
-# libsndfile's format and subtype, and the only rates that they take.
-_ENCODED: dict[str, tuple[str, str, tuple[int, ...]]] = {
-    ".flac": ("FLAC", "PCM_16", ()),
-    ".mp3": ("MP3", "MPEG_LAYER_III", _MP3_RATES),
+_OPUS_RATES = 8000, 12000, 16000, 24000, 48000
+# The bit rate is the one that libopus would choose, and a page holds 40 ms.
+_OPUS = _Format("ogg", "libopus", _OPUS_RATES, lambda rate: rate + 3000, {"page_duration": "40000"})
+_ENCODED = {
+    ".flac": _Format("flac", "flac", pipe_options={"compression_level": "2"}),  # 27 ms blocks
+    ".mp3": _Format(
+        "mp3",
+        "libmp3lame",
+        _MP3_RATES,
+        lambda rate: max(rate * 10 // 3, 32000),
+        {"id3v2_version": "0"},
+    ),
     ".opus": _OPUS,
     ".ogg": _OPUS,
-    ".mulaw": ("RAW", "ULAW", ()),
-    ".alaw": ("RAW", "ALAW", ()),
+    ".mulaw": _Format("mulaw", "pcm_mulaw"),
+    ".alaw": _Format("alaw", "pcm_alaw"),
+    ".aac": _Format("adts", "aac", (*_MP3_RATES, 64000, 88200, 96000), lambda rate: 3 * rate),
 }
-# A pipe's header is never filled in. Decoders then judge an MP3's length by its first frame, which
-# is right only at a constant rate. FLAC's low levels have short blocks, which leave sooner.
-_PIPE_SETTINGS: dict[str, dict[str, Any]] = {
-    ".mp3": {"bitrate_mode": "CONSTANT", "compression_level": 0.5},
-    ".flac": {"compression_level": 0.25},
-}
-_AAC_RATES = *_MP3_RATES, 64000, 88200, 96000
-_PIPE_PAGE_MICROSECONDS = 40_000
-SUFFIXES = ".wav", *_ENCODED, ".aac", ".pcm", ".raw"
+SUFFIXES = ".wav", *_ENCODED, ".pcm", ".raw"
 
 
 def check_audio_path(path: Path, sample_rate: int | None = None) -> None:
@@ -47,6 +61,9 @@ def check_audio_path(path: Path, sample_rate: int | None = None) -> None:
 
 
 def check_sample_rate(suffix: str, sample_rate: int | None) -> None:
+    """Also that the format can be written at all."""
+    if suffix in _ENCODED:
+        require("av", "Writing anything but WAV or PCM")
     check_count("The sample rate", sample_rate, 4000, 192_000)
     if sample_rate and (rates := _rates(suffix)) and sample_rate not in rates:
         choices = ", ".join(map(str, rates))
@@ -77,16 +94,10 @@ def audio_writer(
     *,
     pipe: bool = False,
 ) -> Iterator[Write]:
+    """A `pipe` is never gone back in, so its header gives no length."""
     rate = output_rate(suffix, model_rate, sample_rate)
-    if pipe and _ENCODED.get(suffix) is _OPUS:
-        # libsndfile would hold each Ogg page back until it had a second of audio. The bit rate is
-        # what libopus chooses for libsndfile's whole files.
-        pages = {"page_duration": str(_PIPE_PAGE_MICROSECONDS)}
-        opened = _through_ffmpeg(file, "ogg", "libopus", rate, rate + 3000, pages)
-    elif suffix == ".aac":
-        opened = _through_ffmpeg(file, "adts", "aac", rate, 3 * rate, {})
-    else:
-        opened = (_encoded if suffix in _ENCODED else _plain)(file, suffix, rate, pipe)
+    writer = _encoded if suffix in _ENCODED else _plain
+    opened = writer(file, suffix, rate, pipe or not file.seekable())
     with opened as write, resampled(write, model_rate, rate) as write_resampled:
         yield write_resampled
 
@@ -106,7 +117,7 @@ def _suffix(path: Path) -> str:
 
 
 def _rates(suffix: str) -> tuple[int, ...]:
-    return _ENCODED[suffix][2] if suffix in _ENCODED else _AAC_RATES * (suffix == ".aac")
+    return _ENCODED[suffix].rates if suffix in _ENCODED else ()
 
 
 @contextlib.contextmanager
@@ -135,7 +146,7 @@ def _plain(file: BinaryIO, suffix: str, rate: int, pipe: bool) -> Iterator[Write
 
     yield write
     write(np.empty(0))
-    if suffix == ".wav" and not pipe and file.seekable():
+    if suffix == ".wav" and not pipe:
         header, end = _wav_header(rate, size), file.tell()
         file.seek(end - size - len(header))
         file.write(header)
@@ -154,37 +165,41 @@ def _wav_header(rate: int, size: int) -> bytes:
 
 @contextlib.contextmanager
 def _encoded(file: BinaryIO, suffix: str, rate: int, pipe: bool) -> Iterator[Write]:
-    import soundfile
-
-    kind, subtype, _ = _ENCODED[suffix]
-    guarded, settings = _Guarded(file), _PIPE_SETTINGS.get(suffix, {}) if pipe else {}
+    form, packets = _ENCODED[suffix], list[bytes]()
+    options = {"metadata_header_padding": "0"}
+    options |= form.pipe_options | {"flush_packets": "1"} if pipe else {}
 
     def write(audio: Array) -> None:
-        for start in range(0, len(audio), _BLOCK):
-            sound.write(pcm16(audio[start : start + _BLOCK]))
-            guarded.check()
+        encode(audio)
+        send()
 
-    try:
-        with soundfile.SoundFile(guarded, "w", rate, 1, subtype, format=kind, **settings) as sound:
-            yield write
-            if not sound.frames:  # or there would be no header
-                write(np.zeros(1))
-    except soundfile.SoundFileError as error:
-        raise TalkportError(f"Cannot encode the audio as {kind}: {first_line(error)}.") from error
-    guarded.check()
+    def send() -> None:
+        file.writelines(packets)
+        file.flush()
+        packets.clear()
+
+    target = SimpleNamespace(write=packets.append) if pipe else file
+    with (
+        open_output(target, form.container, options) as container,
+        encoding_stream(container, form.codec, rate, form.bit_rate(rate)) as encode,
+    ):
+        yield write
+    send()
 
 
 @contextlib.contextmanager
-def _through_ffmpeg(
-    file: BinaryIO, kind: str, codec: str, rate: int, bit_rate: int, options: dict[str, str]
-) -> Iterator[Write]:
+def open_output(file: Any, kind: str, options: dict[str, str]) -> Iterator[Any]:
+    """One of PyAV's containers."""
     import av
 
-    with (
-        av.open(file, "w", kind, container_options=options | {"flush_packets": "1"}) as container,
-        encoding_stream(container, codec, rate, bit_rate) as write,
-    ):
-        yield write
+    # A buffered file handles signals as it writes, and PyAV would drop a Ctrl-C with those bytes.
+    container = av.open(getattr(file, "raw", file), "w", kind, options)
+    try:
+        yield container
+        container.close()
+    finally:
+        with contextlib.suppress(av.FFmpegError, OSError):  # which would hide the first failure
+            container.close()
 
 
 @contextlib.contextmanager
@@ -198,6 +213,7 @@ def encoding_stream(container: Any, codec: str, rate: int, bit_rate: int) -> Ite
     def write(audio: Array) -> None:
         nonlocal written
         if len(audio):
+            container.start_encoding()  # which also gives the encoder its options
             frame = av.AudioFrame.from_ndarray(pcm16(audio)[None], "s16", "mono")
             frame.sample_rate, frame.pts, written = rate, written, written + len(audio)
             container.mux(stream.encode(frame))
@@ -206,32 +222,3 @@ def encoding_stream(container: Any, codec: str, rate: int, bit_rate: int) -> Ite
     if not written:  # or there would be no header
         write(np.zeros(1))
     container.mux(stream.encode(None))
-
-
-class _Guarded:
-    """libsndfile calls these from C, which would print a failure and carry on. They keep it."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._error: BaseException | None = None
-
-    def check(self) -> None:
-        if self._error:
-            raise self._error
-
-    def write(self, data: bytes) -> int:
-        self._attempt(self._file.write, data)
-        return len(data)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return self._attempt(self._file.seek, offset, whence)
-
-    def tell(self) -> int:
-        return self._attempt(self._file.tell)
-
-    def _attempt(self, method: Callable[..., int], *arguments: Any) -> int:
-        try:
-            return method(*arguments)
-        except BaseException as error:
-            self._error = self._error or error
-            return 0

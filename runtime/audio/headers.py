@@ -1,71 +1,65 @@
-"""Mends the header of an uncompressed file that claims less audio than it holds.
-
-A program that writes to a pipe cannot go back, so its header has the size of its first piece.
-"""
+"""What FFmpeg passes over in silence: a file that holds less than its header says, or more."""
 
 import re
 from typing import Literal
 
 from talkport.errors import InputError
 
-_UNKNOWN = b"\xff" * 4
-_LONGEST_HEADER = 1 << 16
-_TAGS = b"ID3", b"id3", b"TAG", b"APETAGEX", b"LIST"
-_CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
-_AU_SIZE, _RF64_SIZE = 8, 28  # where these formats state the size of their audio
+CUT_OFF = "{} is cut off. Copy it again, or convert what there is of it to WAV."
+ENOUGH = 0.9  # of the audio that a header promises
 
 _Order = Literal["little", "big"]
 
+# By a file's first bytes: the chunk that holds its audio, and its byte order.
+_FORMS: dict[bytes, tuple[bytes, _Order]] = {
+    b"RIFF": (b"data", "little"),
+    b"RF64": (b"data", "little"),
+    b"FORM": (b"SSND", "big"),
+}
+_RF64_SIZE = slice(28, 36)
+_LONGEST_HEADER = 1 << 16
+_UNKNOWN_SIZE = 1 << 28  # a program that writes to a pipe claims more, or only its first piece
+_TAGS = b"ID3", b"id3", b"TAG", b"APETAGEX", b"LIST"
+_CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+
 
 def with_true_size(data: bytes, name: str) -> bytes:
-    match data[:4], data[8:12]:
-        case b".snd", _:  # nothing follows its audio
-            return _patched(data, _AU_SIZE, _UNKNOWN)
-        case b"FORM", b"AIFF" | b"AIFC":
-            place = _find_chunk(data, b"SSND", "big")
-            if place and _goes_on(data, place, _size(data, place + 4, "big"), "big", name):
-                return _patched(data, place + 4, (len(data) - place - 8).to_bytes(4, "big"))
-        case b"RIFF", b"WAVE":
-            place = _find_chunk(data, b"data", "little")
-            if place and _goes_on(data, place, _size(data, place + 4, "little"), "little", name):
-                return _patched(_patched(data, 4, _UNKNOWN), place + 4, _UNKNOWN)
-        case b"RF64", b"WAVE":
-            place = _find_chunk(data, b"data", "little")
-            if place and _goes_on(data, place, _size(data, _RF64_SIZE, "little"), "little", name):
-                return _patched(data, _RF64_SIZE, (len(data) - place - 8).to_bytes(8, "little"))
-    return data
+    """Mends a header that claims too little audio, and refuses a file that was cut."""
+    if data.startswith(b"ID3"):  # taggers put this before any kind, and FFmpeg expects an MP3
+        data = data[10 + sum(bits << 7 * i for i, bits in enumerate(data[9:5:-1])) :]
+    if data.startswith(b"RIFX"):  # which FFmpeg would turn into noise
+        raise InputError(f"{name} is a big-endian WAV. Convert it to a usual one, or to FLAC.")
+    if data.startswith(b".snd"):  # nothing follows an AU's audio
+        return data[:8] + b"\xff" * 4 + data[12:]
+    if data.startswith(b"OggS") and _ends_in_mid_page(data):
+        raise InputError(CUT_OFF.format(name))
+    if data[:4] not in _FORMS:
+        return data
+    (chunk, order), place = _FORMS[data[:4]], 12
 
-
-def _find_chunk(data: bytes, wanted: bytes, order: _Order) -> int | None:
-    place = 12
-    while place + 8 <= min(len(data), _LONGEST_HEADER):
-        if data.startswith(wanted, place):
-            return place
-        place = _end(place, _size(data, place + 4, order))
-    return None
-
-
-def _goes_on(data: bytes, place: int, size: int, order: _Order, name: str) -> bool:
-    """Whether more audio follows the chunk at `place`, and not a tag or another chunk."""
-    if (end := _end(place, size)) >= len(data):
-        return False
-    if data.startswith(data[:4], end) and data.startswith(data[8:12], end + 8):
-        raise InputError(f"{name} is several files joined end to end. Give one of them.")
+    def size_at(start: int) -> int:
+        return int.from_bytes(data[start + 4 : start + 8], order)
 
     def is_chunk(start: int) -> bool:
-        fits = start + 8 + _size(data, start + 4, order) <= len(data)
+        fits = start + 8 + size_at(start) <= len(data)
         return data.startswith(_TAGS, start) or (fits and bool(_CHUNK_NAME.match(data, start)))
 
-    return not (is_chunk(end) or is_chunk(end - size % 2))  # some leave out the padding
+    while not data.startswith(chunk, place):
+        if (place := place + 8 + size_at(place) + size_at(place) % 2) > _LONGEST_HEADER:
+            return data
+    field = _RF64_SIZE if data.startswith(b"RF64") else slice(place + 4, place + 8)
+    claimed, held = int.from_bytes(data[field], order), max(len(data) - place - 8, 0)
+    if held / ENOUGH < claimed < _UNKNOWN_SIZE:
+        raise InputError(CUT_OFF.format(name))
+    end = place + 8 + claimed + claimed % 2
+    if data.startswith(data[:4], end) and data.startswith(data[8:12], end + 8):
+        raise InputError(f"{name} is several files joined end to end. Give one of them.")
+    if end >= len(data) or is_chunk(end) or is_chunk(end - claimed % 2):  # padded or not
+        return data
+    return data[: field.start] + held.to_bytes(field.stop - field.start, order) + data[field.stop :]
 
 
-def _end(place: int, size: int) -> int:
-    return place + 8 + size + size % 2
-
-
-def _size(data: bytes, place: int, order: _Order) -> int:
-    return int.from_bytes(data[place : place + 4], order)
-
-
-def _patched(data: bytes, place: int, new: bytes) -> bytes:
-    return data[:place] + new + data[place + len(new) :]
+def _ends_in_mid_page(ogg: bytes) -> bool:
+    """A page has 27 bytes, of which the last counts the sizes that follow."""
+    page = ogg[ogg.rfind(b"OggS") :]
+    return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])

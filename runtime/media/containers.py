@@ -4,11 +4,13 @@ import contextlib
 import io
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from talkport.console import require
 from talkport.errors import InputError
 from talkport.runtime.audio.files import resampled
 from talkport.types import Array
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
     from av.container import InputContainer
 
 # Left out are playlists and the like, whose contents name other files or hosts to read.
-_DEMUXERS = "aac,aiff,amr,asf,avi,caf,flac,flv,gif,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav"
+_DEMUXERS = (
+    "aac,aiff,amr,asf,au,avi,caf,flac,flv,gif,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav"
+)
 _OPTIONS = {"format_whitelist": _DEMUXERS, "protocol_whitelist": "none"}
 MAX_PIXELS = 80_000_000
 _BAD_PACKETS = 0.1  # for each good one
@@ -45,6 +49,7 @@ def without_ape_tag(data: bytes) -> bytes:
 @contextlib.contextmanager
 def open_container(data: bytes, name: str) -> Iterator["InputContainer"]:
     """A failure to decode inside the block is the file's fault too."""
+    require("av", "Reading an audio or video file")
     import av
 
     # A tag may be in any encoding. From version 19, PyAV takes that without being told.
@@ -69,25 +74,36 @@ def open_container(data: bytes, name: str) -> Iterator["InputContainer"]:
 
 def decode_sound(data: bytes, name: str, rate: int, longest: float) -> Array | None:
     """Mono float32 at `rate`, or None if it has no sound. Past `longest` seconds, it stops."""
-    import av
-
-    pieces, seconds = [np.empty(0, np.float32)], 0.0
     with open_container(data, name) as container:
         if not container.streams.audio:
             return None
-        # Joined recordings may change their form on the way.
-        for (own_rate, *_), frames in itertools.groupby(_sound_frames(container), _form):
-            check_rate(own_rate, name)
-            to_floats = av.AudioResampler("flt")
-            with resampled(pieces.append, own_rate, rate) as write:
-                for frame in frames:
-                    for floats in to_floats.resample(frame):
-                        write(floats.to_ndarray().reshape(floats.samples, -1).mean(1))
-                    if (seconds := seconds + frame.samples / own_rate) > longest:
-                        break
-            if seconds > longest:
-                break
+        return joined_mono(sound_blocks(container, name, longest), rate)
+
+
+def joined_mono(blocks: Iterable[tuple[Array, int]], rate: int) -> Array:
+    pieces = [np.empty(0, np.float32)]
+    for own_rate, run in itertools.groupby(blocks, lambda block: block[1]):
+        with resampled(pieces.append, own_rate, rate) as write:
+            for samples, _ in run:
+                write(samples.mean(1))
     return np.concatenate(pieces)
+
+
+def sound_blocks(
+    container: "InputContainer", name: str, longest: float
+) -> Iterator[tuple[Array, int]]:
+    """float32 [samples, channels] and their rate, up to the first block past `longest` seconds."""
+    import av
+
+    seconds = Fraction()
+    # Joined recordings may change their form on the way.
+    for (rate, *_), frames in itertools.groupby(_sound_frames(container), _form):
+        check_rate(rate, name)
+        to_floats = av.AudioResampler("flt")
+        for floats in itertools.chain.from_iterable(map(to_floats.resample, frames)):
+            yield floats.to_ndarray().reshape(floats.samples, -1), rate
+            if (seconds := seconds + Fraction(floats.samples, rate)) > longest:
+                return
 
 
 def _sound_frames(container: "InputContainer") -> Iterator["AudioFrame"]:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import datetime
+import importlib.util
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -32,6 +33,12 @@ def needing_extra(extra: str, task: str) -> Iterator[None]:
         ) from error
 
 
+def require(module: str, task: str) -> None:
+    """Call it before the work that leads to `task`, which the light install cannot do."""
+    with needing_extra("full", task):
+        importlib.import_module(module)
+
+
 class Pace:
     """How far a task has come, and how long the rest will take."""
 
@@ -58,7 +65,7 @@ class Pace:
 @contextlib.contextmanager
 def progress_bars() -> Iterator[types.Progress]:
     """Starts a bar by name, and gives what advances it by a share. A log gets a few lines."""
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() and importlib.util.find_spec("rich")):
         yield _logged
         return
     from rich.console import Console

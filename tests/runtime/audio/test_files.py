@@ -1,5 +1,6 @@
 """Audio out: each format, other rates, and playback."""
 
+import io
 import sys
 from types import SimpleNamespace
 from unittest import mock
@@ -10,7 +11,7 @@ import soundfile
 
 from talkport import InputError, Speech, TalkportError
 from talkport.cli.playback import Player
-from talkport.runtime.audio.files import audio_file
+from talkport.runtime.audio.files import SUFFIXES, audio_file, audio_writer
 from tests.support import snr
 
 
@@ -39,6 +40,41 @@ def test_a_tone_written_in_chunks_reads_back(tmp_path, name, model_rate, asked, 
     raw = {"samplerate": rate, "channels": 1, "format": "RAW", "subtype": "PCM_16"}
     audio, found_rate = soundfile.read(tmp_path / name, **raw if name == "a.pcm" else {})
     assert (found_rate, snr(tone(rate), audio) > decibels) == (rate, True)
+
+
+@pytest.mark.parametrize(("suffix", "subtype"), [(".mulaw", "ULAW"), (".alaw", "ALAW")])
+def test_telephone_samples_read_back(tmp_path, suffix, subtype):
+    with audio_file(path := tmp_path / f"a{suffix}", 8000) as write:
+        write(tone(8000))
+    audio, _ = soundfile.read(path, samplerate=8000, channels=1, format="RAW", subtype=subtype)
+    assert snr(tone(8000), audio) > 35  # G.711 gives about 38 dB
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_full_disk_is_one_error(suffix, capfd):
+    with (
+        pytest.raises(OSError, match="No space left"),
+        open("/dev/full", "wb") as file,  # noqa: PTH123
+        audio_writer(file, suffix, 24000) as write,
+    ):
+        write(np.tile(tone(24000), 9))
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("pipe", [False, True])
+def test_a_ctrl_c_is_never_dropped_with_some_of_the_audio(tmp_path, pipe):
+    class Interrupted(io.BufferedWriter):
+        def write(self, data):  # where Python runs a signal's handler
+            raise KeyboardInterrupt
+
+    with Interrupted(io.FileIO(path := tmp_path / "a.mp3", "w")) as file:
+        try:
+            with audio_writer(file, ".mp3", 24000, pipe=pipe) as write:
+                write(tone(24000))
+        except KeyboardInterrupt:
+            assert pipe
+        else:
+            assert snr(tone(24000), soundfile.read(path)[0]) > 20
 
 
 def test_what_a_lower_rate_cannot_hold_is_filtered_out(tmp_path):

@@ -18,7 +18,7 @@ import soxr
 import talkport
 from talkport import InputError, TalkportWarning
 from talkport.engines.ort.encoder import Encoder
-from talkport.runtime.audio.clips import read_clip
+from talkport.runtime.audio.clips import decode_clip, read_clip
 from talkport.runtime.audio.files import audio_writer
 from talkport.runtime.generation.request import CodecPriming
 from talkport.runtime.voices import voice as voice_files
@@ -73,6 +73,7 @@ BAD_CLIPS = {
     "NaN": lambda path: soundfile.write(path, TONES * np.nan, RATE, "FLOAT"),
     "not a usual audio": lambda path: path.write_text("<html>Not found</html>"),
     "damaged": lambda path: path.touch(),
+    "big-endian WAV": lambda path: write(path, endian="BIG"),
     "No such file": lambda path: None,
     "Is a directory": lambda path: path.mkdir(),
 }
@@ -85,13 +86,47 @@ def test_a_clip_that_cannot_give_a_voice_is_refused(tmp_path, message):
         read_clip(tmp_path / "a.wav", RATE, 2 * RATE)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.mp3", "a.ogg"])
+@pytest.mark.parametrize("name", ["a.wav", "a.rf64", "a.aiff", "a.flac", "a.mp3", "a.ogg"])
 def test_a_file_that_was_cut_off_is_refused(tmp_path, name):
     noise = np.random.RandomState(0).normal(0, 0.1, 8 * RATE)
     data = write(tmp_path / name, noise).read_bytes()
     (tmp_path / name).write_bytes(data[: len(data) * 3 // 5])
     with pytest.raises(InputError, match=r"cut off|damaged"):
         read_clip(tmp_path / name, RATE, 10 * RATE)
+
+
+def test_an_ogg_that_lost_pages_is_refused(tmp_path):
+    noise = np.random.RandomState(0).normal(0, 0.1, 8 * RATE)
+    pages = write(tmp_path / "a.ogg", noise).read_bytes().split(b"OggS")
+    del pages[4 : len(pages) // 2]
+    with pytest.raises(InputError, match="cut off"):
+        read_clip(b"OggS".join(pages), RATE, 10 * RATE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype"),
+    [
+        (kind, subtype)
+        for kind in ("WAV", "AIFF", "FLAC")
+        for subtype in soundfile.available_subtypes(kind)
+        if subtype.startswith(("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW"))
+    ],
+)
+def test_a_lossless_clip_has_the_samples_that_libsndfile_reads(kind, subtype):
+    noise = np.random.RandomState(0).uniform(-1, 1, (44101, 2))
+    soundfile.write(file := io.BytesIO(), noise, 44100, subtype, format=kind)
+    expected, _ = soundfile.read(io.BytesIO(file.getvalue()), dtype="float32")
+    audio, rate = decode_clip(file.getvalue(), "It", 2)
+    assert rate == 44100
+    np.testing.assert_array_equal(audio, expected)
+
+
+def test_recordings_in_two_forms_are_joined(tmp_path):
+    first = write(tmp_path / "a.mp3").read_bytes()
+    second = write(tmp_path / "b.mp3", rate=44100, channels=2).read_bytes()
+    audio = read_clip(first + second, RATE, 9 * RATE)
+    assert len(audio) / RATE == pytest.approx(2, abs=0.15)
+    assert np.sum(audio**2) == pytest.approx(2 * np.sum(TONES**2), rel=0.05)
 
 
 def claiming(flac, samples):
@@ -113,6 +148,7 @@ def headerless(mp3):
     [
         ("a.flac", lambda data: claiming(data, 0), 4),
         ("a.flac", lambda data: claiming(data, RATE), 4),
+        ("a.wav", lambda data: b"ID3\4\0\0\0\0\1\2" + bytes(130) + data, 4),
         ("a.mp3", with_cover, 4),
         ("a.mp3", lambda data: with_cover(data) + b"TAG" + bytes(125), 4),
         ("a.mp3", headerless, 4),
