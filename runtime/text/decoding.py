@@ -5,14 +5,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
+from talkport.console import require
 from talkport.errors import InputError
 
 # Code pages cannot be told apart for sure, so they must be named.
-_UNICODE = "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"
+_UTF_16 = "utf-16-le", "utf-16-be", "utf-16"
+_UNICODE = "utf-8", *_UTF_16, "utf-32", "utf-32-le", "utf-32-be"
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
-_STRAY_SHARE = 0.1  # of control characters, in text that is otherwise sound
-# As UTF-8, Hindi in UTF-16 is ASCII with a tab for every second character.
-_INTERLEAVED = re.compile(r"(?:.\t){3}.{0,8}\0[^\0]|\A.?(?:.\t){2,}[\r\n\0]*.?\Z", re.DOTALL)
+_SEPARATORS = re.compile(r"[\0\t\v\f]+")
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -33,11 +33,13 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: str | None) ->
     blocks, start = iter(blocks), b""
     while len(start) < len(codecs.BOM_UTF32) and (block := next(blocks, None)) is not None:
         start += block
-    guessed = encoding is None
-    if encoding is None:
-        encoding = _detect(start, _UNICODE, "utf-8")
-    elif codecs.lookup(encoding).name == "utf-16":  # which leaves the byte order open
-        encoding = _detect(start, _UNICODE[1:4], "utf-16-le")
+    if encoding is None or codecs.lookup(encoding).name == "utf-16":  # with its byte order open
+        require("chardet", f"Reading {origin} without an --encoding such as utf-8")
+        import chardet
+
+        choices, size = _UTF_16 if encoding else _UNICODE, len(start) // 4 * 4 or None
+        found = chardet.detect(start[:size], include_encodings=choices, no_match_encoding=None)
+        encoding = found["encoding"] or choices[0]
     decoder, lines = codecs.getincrementaldecoder(encoding)(), 1
     for i, block in enumerate(itertools.chain([start], blocks, [None])):
         try:
@@ -46,22 +48,16 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: str | None) ->
             if isinstance(error, UnicodeDecodeError):
                 lines += error.object[: error.start].count(b"\n")
             raise _not_text(origin, f"line {lines} is not {encoding.upper()}") from error
-        unpadded = text.rstrip("\0") or text
-        stray = max(_STRAY_SHARE * len(unpadded), i > 0)  # a pipe may send one by itself
-        if len(_CONTROL.findall(unpadded)) > stray or (
-            guessed and not i and _INTERLEAVED.search(text)
-        ):
+        if i == 0 and not _is_text(text.rstrip("\0") or text):
             raise _not_text(origin, "it is full of control characters")
         lines += text.count("\n")
         yield (text if i else text.removeprefix("\ufeff")).replace("\0", "")
 
 
-def _detect(start: bytes, choices: tuple[str, ...], default: str) -> str:
-    import chardet
-
-    whole_units = start[: len(start) // 4 * 4] or start
-    found = chardet.detect(whole_units, include_encodings=choices, no_match_encoding=default)
-    return found["encoding"] or default
+def _is_text(text: str) -> bool:
+    """Read as UTF-8, Hindi in UTF-16 is ASCII with a tab in every second place."""
+    controls, separators = len(_CONTROL.findall(text)), len(_SEPARATORS.findall(text))
+    return controls <= 0.1 * len(text) and separators <= max(0.4 * len(text), 1)
 
 
 def _not_text(origin: str, cause: str) -> InputError:

@@ -76,6 +76,8 @@ def test_utf_16_with_too_little_to_tell_it_by_must_be_named(text, encoding):
     st.sampled_from(["utf-16-le", "utf-16-be"]),
 )
 @example(["मेरा", "नाम", "राम", "है।"], "\n", "utf-16-le")
+@example(["राम"], "", "utf-16-be")
+@example(["సరిలేరా"], "", "utf-16-le")
 @example(["你好世界"], "", "utf-16-le")
 def test_utf_16_is_never_taken_for_ascii(words, ending, encoding):
     text = " ".join(words) + ending
@@ -87,6 +89,11 @@ def test_utf_16_is_never_taken_for_ascii(words, ending, encoding):
 @pytest.mark.parametrize("zeros", [1, 2, 512])
 def test_zero_bytes_may_follow_utf_8(text, zeros):
     assert decode_text(text.encode() + bytes(zeros), "a.txt") == text
+
+
+@pytest.mark.parametrize("text", ["1\n2\n3\n", "text\tseed" + "\t" * 30, "1\t2\t3\n" * 9])
+def test_lists_and_tables_are_text(text):
+    assert decode_text(text.encode(), "a.txt") == text
 
 
 def test_a_stray_zero_byte_does_not_make_text_utf_16():
