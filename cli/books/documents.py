@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from talkport.cli.books.wrapping import join_hyphenated, unwrap
+from talkport.console import require
 from talkport.runtime.text.cleaning import clean
 from talkport.runtime.text.markdown import MarkdownStripper
 
@@ -134,6 +135,7 @@ class Book:
 
 
 def read_markdown(text: str) -> Book:
+    require("markdown_it", "Reading Markdown")
     from markdown_it import MarkdownIt
 
     text, fields = re.sub(r"\r\n?", "\n", text.replace("\0", "")), {}
@@ -182,6 +184,7 @@ def read_plain(text: str, *, markdown: bool) -> Book:
 
 
 def parse_html(markup: str | bytes) -> "BeautifulSoup":
+    require("bs4", "Reading a document")
     import bs4
 
     with warnings.catch_warnings(action="ignore", category=bs4.UnusualUsageWarning):

@@ -4,6 +4,7 @@ import functools
 import shutil
 from pathlib import Path
 
+from talkport.console import require
 from talkport.engines.bundle import open_parts, peek_manifest
 from talkport.engines.manifest import MANIFEST_FILE, THINKER_FOLDER
 from talkport.errors import BundleError
@@ -12,6 +13,7 @@ from talkport.exporter import staging
 
 def fetch_bundle(name: str, destination: Path) -> bool:
     """False if the hub does not show a bundle there. The name may then be a checkpoint's."""
+    require("huggingface_hub", f"{name} is not a folder, and looking for it on the hub")
     import huggingface_hub as hub
 
     from talkport.exporter.hub import HubError, fetch_first_file, patiently
