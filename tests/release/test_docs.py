@@ -165,17 +165,8 @@ def test_no_example_is_left_out():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_example_hides_under_another_language(page):
     """tests/cpp builds the C, C++ and CMake. The Dockerfile needs NVIDIA's image."""
-    opening_fences = re.findall(r"```(.*)", page.read_text())[::2]
-    assert set(opening_fences) <= {
-        "sh",
-        "python",
-        "json",
-        "c",
-        "cpp",
-        "cmake",
-        "dockerfile",
-        "text",
-    }
+    languages = set(re.findall(r"```(.*)", page.read_text())[::2])
+    assert languages <= {"sh", "python", "json", "c", "cpp", "cmake", "dockerfile", "text"}
 
 
 @pytest.mark.parametrize("line", [line for page in PAGES for line in commands(page)])
