@@ -11,7 +11,7 @@ from typing import Any
 from talkport.console import require
 from talkport.errors import InputError, first_line
 from talkport.files import atomic_file
-from talkport.runtime.audio.files import Write, encoding_stream, open_output, output_rate, resampled
+from talkport.runtime.audio.files import Format, Write, encoded, output_rate, resampled
 from talkport.runtime.results import Segment
 
 # FFmpeg's container and encoder, and the suffix whose sample rates it takes.
@@ -59,17 +59,23 @@ def tagged_file(
 
     kind, codec, like = FORMATS[path.suffix.lower()]
     rate, bitrate = output_rate(like, model_rate, sample_rate), bitrate or DEFAULT_BITRATE
-    # Apple's players know an audiobook by its brand.
-    options = {"brand": f"{path.suffix[1:].upper()} "} if kind == "mp4" else {}
+    form = Format(kind, codec, bit_rate=lambda _: 1000 * bitrate)
+
+    def describe(container: Any) -> None:
+        container.metadata.update({name: text for name, text in tags.fields.items() if text})
+        container.set_chapters([_chapter(*numbered) for numbered in enumerate(tags.chapters)])
+        if kind == "mp4":  # Apple's players know an audiobook by its brand
+            container.container_options["brand"] = f"{path.suffix[1:].upper()} "
+        if kind in _WITH_COVERS:
+            _attach(container, tags.cover)
+
     try:
-        with atomic_file(path, in_turn=True) as file, open_output(file, kind, options) as container:
-            container.metadata.update({name: text for name, text in tags.fields.items() if text})
-            container.set_chapters([_chapter(*numbered) for numbered in enumerate(tags.chapters)])
-            with encoding_stream(container, codec, rate, 1000 * bitrate) as write:
-                if kind in _WITH_COVERS:
-                    _attach(container, tags.cover)
-                with resampled(write, model_rate, rate) as write_resampled:
-                    yield write_resampled
+        with (
+            atomic_file(path, in_turn=True) as file,
+            encoded(file, form, rate, describe=describe) as write,
+            resampled(write, model_rate, rate) as write_resampled,
+        ):
+            yield write_resampled
     except av.ArgumentError as error:
         raise InputError(
             f"Cannot encode {path} at {bitrate} kbit/s and {rate} Hz: {first_line(error)}."

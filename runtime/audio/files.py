@@ -20,7 +20,7 @@ Write = Callable[[Array], None]
 
 
 @dataclass(frozen=True)
-class _Format:
+class Format:
     """By FFmpeg's names."""
 
     container: str
@@ -34,10 +34,10 @@ _UNKNOWN_SIZE = 0xFFFFFFFF  # players read such a stream to its end
 _MP3_RATES = 8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000
 _OPUS_RATES = 8000, 12000, 16000, 24000, 48000
 # The bit rate is the one that libopus would choose, and a page holds 40 ms.
-_OPUS = _Format("ogg", "libopus", _OPUS_RATES, lambda rate: rate + 3000, {"page_duration": "40000"})
+_OPUS = Format("ogg", "libopus", _OPUS_RATES, lambda rate: rate + 3000, {"page_duration": "40000"})
 _ENCODED = {
-    ".flac": _Format("flac", "flac", pipe_options={"compression_level": "2"}),  # 27 ms blocks
-    ".mp3": _Format(
+    ".flac": Format("flac", "flac", pipe_options={"compression_level": "2"}),  # 27 ms blocks
+    ".mp3": Format(
         "mp3",
         "libmp3lame",
         _MP3_RATES,
@@ -46,9 +46,9 @@ _ENCODED = {
     ),
     ".opus": _OPUS,
     ".ogg": _OPUS,
-    ".mulaw": _Format("mulaw", "pcm_mulaw"),
-    ".alaw": _Format("alaw", "pcm_alaw"),
-    ".aac": _Format("adts", "aac", (*_MP3_RATES, 64000, 88200, 96000), lambda rate: 3 * rate),
+    ".mulaw": Format("mulaw", "pcm_mulaw"),
+    ".alaw": Format("alaw", "pcm_alaw"),
+    ".aac": Format("adts", "aac", (*_MP3_RATES, 64000, 88200, 96000), lambda rate: 3 * rate),
 }
 SUFFIXES = ".wav", *_ENCODED, ".pcm", ".raw"
 
@@ -96,8 +96,8 @@ def audio_writer(
 ) -> Iterator[Write]:
     """A `pipe` is never gone back in, so its header gives no length."""
     rate = output_rate(suffix, model_rate, sample_rate)
-    writer = _encoded if suffix in _ENCODED else _plain
-    opened = writer(file, suffix, rate, pipe or not file.seekable())
+    form, pipe = _ENCODED.get(suffix), pipe or not file.seekable()
+    opened = encoded(file, form, rate, pipe) if form else _plain(file, suffix, rate, pipe)
     with opened as write, resampled(write, model_rate, rate) as write_resampled:
         yield write_resampled
 
@@ -164,51 +164,27 @@ def _wav_header(rate: int, size: int) -> bytes:
 
 
 @contextlib.contextmanager
-def _encoded(file: BinaryIO, suffix: str, rate: int, pipe: bool) -> Iterator[Write]:
-    form, packets = _ENCODED[suffix], list[bytes]()
+def encoded(
+    file: BinaryIO,
+    form: Format,
+    rate: int,
+    pipe: bool = False,
+    describe: Callable[[Any], None] = lambda container: None,
+) -> Iterator[Write]:
+    """`describe` may add to PyAV's container before its header is written."""
+    import av
+
+    # PyAV drops a Ctrl-C that comes while it writes, and those bytes. Python handles signals in
+    # writing to a pipe or to a buffered file, so it is given neither.
+    held, written = list[bytes](), 0
+    target: Any = SimpleNamespace(write=held.append) if pipe else getattr(file, "raw", file)
     options = {"metadata_header_padding": "0"}
     options |= form.pipe_options | {"flush_packets": "1"} if pipe else {}
 
-    def write(audio: Array) -> None:
-        encode(audio)
-        send()
-
     def send() -> None:
-        file.writelines(packets)
+        file.writelines(held)
         file.flush()
-        packets.clear()
-
-    target = SimpleNamespace(write=packets.append) if pipe else file
-    with (
-        open_output(target, form.container, options) as container,
-        encoding_stream(container, form.codec, rate, form.bit_rate(rate)) as encode,
-    ):
-        yield write
-    send()
-
-
-@contextlib.contextmanager
-def open_output(file: Any, kind: str, options: dict[str, str]) -> Iterator[Any]:
-    """One of PyAV's containers."""
-    import av
-
-    # A buffered file handles signals as it writes, and PyAV would drop a Ctrl-C with those bytes.
-    container = av.open(getattr(file, "raw", file), "w", kind, options)
-    try:
-        yield container
-        container.close()
-    finally:
-        with contextlib.suppress(av.FFmpegError, OSError):  # which would hide the first failure
-            container.close()
-
-
-@contextlib.contextmanager
-def encoding_stream(container: Any, codec: str, rate: int, bit_rate: int) -> Iterator[Write]:
-    """Adds the audio to one of PyAV's containers."""
-    import av
-
-    stream = container.add_stream(codec, rate, layout="mono")
-    stream.codec_context.bit_rate, written = bit_rate, 0
+        held.clear()
 
     def write(audio: Array) -> None:
         nonlocal written
@@ -217,8 +193,19 @@ def encoding_stream(container: Any, codec: str, rate: int, bit_rate: int) -> Ite
             frame = av.AudioFrame.from_ndarray(pcm16(audio)[None], "s16", "mono")
             frame.sample_rate, frame.pts, written = rate, written, written + len(audio)
             container.mux(stream.encode(frame))
+            send()
 
-    yield write
-    if not written:  # or there would be no header
-        write(np.zeros(1))
-    container.mux(stream.encode(None))
+    container: Any = av.open(target, "w", form.container, options)
+    try:
+        stream = container.add_stream(form.codec, rate, layout="mono")
+        stream.codec_context.bit_rate = form.bit_rate(rate)
+        describe(container)
+        yield write
+        if not written:  # or there would be no header
+            write(np.zeros(1))
+        container.mux(stream.encode(None))
+        container.close()
+        send()
+    finally:
+        with contextlib.suppress(av.FFmpegError, OSError):  # which would hide the first failure
+            container.close()
