@@ -1,14 +1,11 @@
-"""How many cores this process may keep busy, by its affinity and its control groups' CPU quotas.
+"""How many cores this process may keep busy, by its affinity and its container's CPU quota.
 
-`root` is where /proc and /sys are found.
+`root` is where /sys is found.
 """
 
-import contextlib
 import math
 import os
-import re
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 
 def default_threads(root: Path = Path("/")) -> int:
@@ -26,37 +23,14 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def cpu_quota(root: Path) -> int | None:
-    """In cores, rounded up: the least of this process's group and of those above it."""
-    quotas = []
-    for group in _groups(root):
-        version_1 = f"{_read(group / 'cpu.cfs_quota_us')} {_read(group / 'cpu.cfs_period_us')}"
-        # No limit is "max" in version 2, and -1 in version 1.
-        with contextlib.suppress(ValueError):
-            quota, period = map(int, (_read(group / "cpu.max") or version_1).split())
-            if quota > 0 and period > 0:
-                quotas.append(math.ceil(quota / period))
-    return min(quotas, default=None)
-
-
-def _groups(root: Path) -> Iterator[Path]:
-    own = re.findall(r"^\d+:([^:]*):(.*)", _read(root / "proc/self/cgroup"), re.MULTILINE)
-    mounts = _read(root / "proc/self/mountinfo")
-    for top, place, kind, options in re.findall(
-        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)", mounts, re.MULTILINE
-    ):
-        controller = "" if kind == "cgroup2" else "cpu"
-        if controller and controller not in options.split(","):
-            continue
-        # A container sees only the part of the hierarchy below `top`.
-        top, mounted = _unescaped(top), root / _unescaped(place).lstrip("/")
-        yield mounted
-        for path in (PurePosixPath(p) for names, p in own if controller in names.split(",")):
-            if path.is_relative_to(top) and ".." not in (below := path.relative_to(top)).parts:
-                yield from (mounted / group for group in (below, *below.parents))
-
-
-def _unescaped(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
+    """In cores, rounded up. A container sees its own control group at the top of the hierarchy."""
+    group = root / "sys/fs/cgroup"
+    version_1 = f"{_read(group / 'cpu/cpu.cfs_quota_us')} {_read(group / 'cpu/cpu.cfs_period_us')}"
+    try:
+        quota, period = map(int, (_read(group / "cpu.max") or version_1).split())
+    except ValueError:  # no limit is "max" in version 2, and -1 in version 1
+        return None
+    return math.ceil(quota / period) if quota > 0 and period > 0 else None
 
 
 def _read(path: Path) -> str:

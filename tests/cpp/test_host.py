@@ -10,7 +10,7 @@ import talkport
 from talkport.engines.cores import default_threads
 from talkport.engines.manifest import KERNELS_REVISION
 from tests.cpp.probe import AS_PYTHON, BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
-from tests.engines.hosts import ONE_CORE, QUOTAS, make_host
+from tests.engines.hosts import QUOTAS, make_host
 from tests.engines.revisions import relabelled
 from tests.support import FAMILIES, seeded
 
@@ -34,7 +34,7 @@ def in_python(folder):
 
 
 def test_quotas(tmp_path):
-    hosts = [*QUOTAS.values(), (ONE_CORE, 1)]
+    hosts = QUOTAS.values()
     roots = [make_host(tmp_path / str(i), files) for i, (files, _) in enumerate(hosts)]
     answers = probe("host", [{"root": root} for root in roots], SANITIZED)
     assert [answer["quota"] or None for answer in answers] == [cores for _, cores in hosts]

@@ -1,5 +1,5 @@
-// How many cores this process may keep busy, by its affinity and its control groups' CPU quotas.
-// `root` is where /proc and /sys are found.
+// How many cores this process may keep busy, by its affinity and its container's CPU quota.
+// `root` is where /sys is found.
 #pragma once
 
 #include "formats/files.h"
@@ -9,7 +9,7 @@ namespace tp {
 // 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
 int default_threads(const Path& root = "/");
 
-// In cores, rounded up: the least of this process's group and of those above it. 0 is none.
+// In cores, rounded up, or 0 for none. A container sees its own control group at the top.
 int64_t cpu_quota(const Path& root);
 
 }  // namespace tp
