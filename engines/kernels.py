@@ -9,7 +9,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from talkport.engines.manifest import KERNELS_REVISION, BaseManifest
+from talkport.engines.manifest import BaseManifest
 from talkport.errors import EngineError, first_line
 from talkport.warnings import warn
 
@@ -39,11 +39,6 @@ def choose_kernels(manifest: BaseManifest) -> Kernels:
         return Kernels(reason="This bundle runs on a GPU.")
     if not manifest.kernels:
         return Kernels(reason="This bundle is older than the kernels. Export it again for speed.")
-    if manifest.kernels > KERNELS_REVISION:
-        return Kernels(
-            reason=f"This bundle uses revision {manifest.kernels} of the kernels, and this "
-            f"talkport has revision {KERNELS_REVISION}. Upgrade talkport."
-        )
     return installed_kernels()
 
 

@@ -12,12 +12,10 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import replace
 
 FORMAT = "talkport-bundle"
-# 2 adds the paged KV cache, and 3 the thinker. A bundle is written as the oldest that holds it.
+# 2 adds the paged KV cache, and 3 the thinker. A new operator in kernels/ raises it too.
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
-# Of the operators in kernels/. It rises when graphs come to need what an older library lacks.
-KERNELS_REVISION = 2
-# It rises whenever the exporter's graphs or tokens change, so that cached exports are made again.
+# It rises whenever the exporter's graphs or tokens change, so that the cache can tell old ones.
 EXPORT_REVISION = 4
 STAGES = "talker", "predictor", "codec"  # in the order in which they run
 ENCODERS = "audio", "vision"  # a thinker's graphs that keep nothing between calls
@@ -254,7 +252,7 @@ class BaseManifest(Struct, frozen=True, kw_only=True):
     graphs: dict[str, GraphSpec]
     files: dict[FileName, FileRecord]
     self_check: FileName | None = None  # for GPU targets: known inputs and their results
-    kernels: Index = 0  # the KERNELS_REVISION that its graphs use, or 0 for none
+    kernels: Index = 0  # not 0 if its graphs use the operators in kernels/
     export_revision: Index = 0
     gpu: GpuLimits | None = None  # for a paged KV cache
     # The text tokens that each of these spellings stands for, wherever a text has it.

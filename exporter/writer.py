@@ -15,7 +15,6 @@ from talkport.engines.bundle import record_file
 from talkport.engines.gpu.profiles import plan_profiles
 from talkport.engines.manifest import (
     EXPORT_REVISION,
-    KERNELS_REVISION,
     BaseManifest,
     GpuLimits,
     GraphSpec,
@@ -75,12 +74,8 @@ class Writer:
         """Those of a `BaseManifest`, once the files are written."""
         self.progress("Computing the checksums")
         options, paths = self.options, sorted(filter(Path.is_file, self.folder.iterdir()))
-        # Each is the oldest that holds the bundle, so that older runtimes take what they can.
-        version = 3 if options.thinker else 2 if gpu else 1
-        kernels = 0 if gpu else KERNELS_REVISION if options.thinker else 1
         lora = options.lora.resolve().name if options.lora else msgspec.UNSET
         return {
-            "format_version": version,
             "talkport_version": importlib.metadata.version("talkport"),
             "family": model.family,
             "fingerprint": model.fingerprint(),
@@ -90,7 +85,7 @@ class Writer:
             "precision": options.precision,
             "limits": options.limits,
             "graphs": dict(graphs),
-            "kernels": kernels,
+            "kernels": 0 if gpu else 1,
             "export_revision": EXPORT_REVISION,
             "gpu": gpu,
             "tags": model.tags or msgspec.UNSET,

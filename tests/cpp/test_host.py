@@ -8,7 +8,6 @@ import pytest
 
 import talkport
 from talkport.engines.cores import default_threads
-from talkport.engines.manifest import KERNELS_REVISION
 from tests.cpp.probe import AS_PYTHON, BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
 from tests.engines.hosts import QUOTAS, make_host
 from tests.engines.revisions import relabelled
@@ -59,16 +58,13 @@ def test_the_kernels_run_on_the_oldest_onnx_runtime(int8):
     assert answer["audio"].any()
 
 
-def test_they_can_be_switched_off_and_a_later_revision_does_without(int8, copy_of, monkeypatch):
-    newer = relabelled(copy_of(int8), kernels=KERNELS_REVISION + 1)
-    first, fast, again = speak(newer, int8, newer)
-    assert (first["warnings"].count("Upgrade talkport"), again["warnings"]) == (1, "")
+def test_they_can_be_switched_off(int8, monkeypatch):
+    (fast,) = speak(int8)
     monkeypatch.setenv("TALKPORT_KERNELS", "off")
     (slow,) = speak(int8)
     assert slow["warnings"] == ""
     assert not np.array_equal(fast["audio"], slow["audio"])  # they round differently
-    for answer in first, slow:
-        np.testing.assert_array_equal(answer["audio"], in_python(int8))
+    np.testing.assert_array_equal(slow["audio"], in_python(int8))
 
 
 def test_an_unknown_instruction_set_is_refused_with_those_that_work(int8, monkeypatch):

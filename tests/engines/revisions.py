@@ -1,4 +1,4 @@
-"""Makes a bundle pass for one of another revision of the kernels."""
+"""Makes a bundle pass for one that another release wrote."""
 
 import msgspec
 

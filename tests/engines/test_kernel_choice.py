@@ -8,7 +8,6 @@ import pytest
 
 import talkport
 from talkport.engines import kernels
-from talkport.engines.manifest import KERNELS_REVISION
 from tests.engines.revisions import relabelled
 from tests.support import GREEDY, error_line, run
 
@@ -50,20 +49,12 @@ def test_the_kernels_run_unless_switched_off(int8, monkeypatch):
     [
         ("unbuilt", "were not built: the compiler failed. With GCC or Clang"),
         ("damaged", "do not load"),
-        ("newer", f"revision {KERNELS_REVISION + 1} of the kernels"),
     ],
 )
-def test_the_slower_path_speaks_and_is_explained_once(
-    int8, copy_of, tmp_path, monkeypatch, fault, words
-):
-    if fault == "newer":
-        int8 = relabelled(copy_of(int8), kernels=KERNELS_REVISION + 1)
-    else:
-        monkeypatch.setattr(kernels, "LIBRARY", tmp_path / "library.so")
-        monkeypatch.setattr(kernels, "_FAILURE", tmp_path / "failure.txt")
-        (kernels._FAILURE if fault == "unbuilt" else kernels.LIBRARY).write_text(
-            "the compiler failed"
-        )
+def test_the_slower_path_speaks_and_is_explained_once(int8, tmp_path, monkeypatch, fault, words):
+    monkeypatch.setattr(kernels, "LIBRARY", tmp_path / "library.so")
+    monkeypatch.setattr(kernels, "_FAILURE", tmp_path / "failure.txt")
+    (kernels._FAILURE if fault == "unbuilt" else kernels.LIBRARY).write_text("the compiler failed")
     (audio, (said,)), (_, said_again) = speak(int8), speak(int8)
     assert ("slower" in said, words in said, said_again) == (True, True, [])
     monkeypatch.setenv("TALKPORT_KERNELS", "off")
