@@ -2,13 +2,23 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import talkport
 from talkport.engines.cores import default_threads
-from tests.cpp.probe import AS_PYTHON, BUILD, ENGINE_ERROR, OK, SANITIZED, check_refused, probe
+from tests.cpp.probe import (
+    AS_PYTHON,
+    BUILD,
+    ENGINE_ERROR,
+    OK,
+    SANITIZED,
+    check_refused,
+    execute,
+    probe,
+)
 from tests.engines.hosts import QUOTAS, make_host
 from tests.engines.revisions import relabelled
 from tests.support import FAMILIES, seeded
@@ -65,6 +75,21 @@ def test_they_can_be_switched_off(int8, monkeypatch):
     assert slow["warnings"] == ""
     assert not np.array_equal(fast["audio"], slow["audio"])  # they round differently
     np.testing.assert_array_equal(slow["audio"], in_python(int8))
+
+
+def test_a_bundle_from_before_the_kernels_is_refused_where_it_would_go_wrong(
+    int8, copy_of, tmp_path, monkeypatch
+):
+    library, older = tmp_path / "version.so", relabelled(copy_of(int8), kernels=0)
+    execute("cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("other_version.c"))
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    refused = "1.25.0", "1.31.1"
+    for version in *refused, "1.24.2", "1.32.0", "2.28.0":
+        monkeypatch.setenv("CLAIMED_VERSION", version)
+        old, new = speak(older, int8)
+        assert (old["status"] != OK, new["status"]) == (version in refused, OK)
+        if version in refused:
+            check_refused(old, ENGINE_ERROR, f"Runtime {version} cannot run it. Export it again")
 
 
 def test_an_unknown_instruction_set_is_refused_with_those_that_work(int8, monkeypatch):

@@ -26,6 +26,17 @@ std::shared_ptr<char> zeros(size_t size) {
   return {block, static_cast<char*>(std::align(kCacheLine, size, start, room))};
 }
 
+// In graphs from before the kernels, ONNX Runtime 1.25 to 1.31 would put the predictor's growing
+// cache in a buffer that is too small. Only its Python binding can turn that reuse off.
+void check_onnx_runtime(const Bundle& bundle) {
+  const std::string version = onnx_runtime_version();
+  const int minor = version.rfind("1.", 0) == 0 ? std::atoi(version.c_str() + 2) : 0;
+  if (bundle.manifest.kernels || minor < 25 || minor > 31) return;
+  throw engine_error({"Bundle ", bundle.folder.u8string(), " is older than the kernels, and ONNX ",
+                      "Runtime ", version, " cannot run it. Export it again, or use ONNX Runtime ",
+                      "1.24, or 1.32 or later."});
+}
+
 class CpuCall : public Call {
  public:
   explicit CpuCall(int64_t length) : length_(length) {}
@@ -108,6 +119,7 @@ class CpuEngine : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads, const Warn& warn) {
+  check_onnx_runtime(bundle);
   return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads(),
                                      uses_kernels(bundle.manifest, warn));
 }

@@ -27,7 +27,7 @@ namespace {
 const OrtApi& ort() {
   static const OrtApi* const api = OrtGetApiBase()->GetApi(ORT_API_VERSION);
   if (api) return *api;
-  throw engine_error({"ONNX Runtime ", OrtGetApiBase()->GetVersionString(), " is older than the 1.",
+  throw engine_error({"ONNX Runtime ", onnx_runtime_version(), " is older than the 1.",
                       ORT_API_VERSION, " that talkport was built for."});
 }
 
@@ -120,6 +120,8 @@ bool agrees(const OrtSession* session, const std::vector<TensorSpec>& specs, Cou
 
 }  // namespace
 
+std::string onnx_runtime_version() { return OrtGetApiBase()->GetVersionString(); }
+
 OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
                          const Settings& cuda, [[maybe_unused]] bool kernels)
     : name_(graph),
@@ -139,8 +141,7 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
   const Path path = bundle.path(graph_.file);
   OrtSession* session = nullptr;
   check_ort(ort().CreateSession(environment_.get(), path.c_str(), options.get(), &session),
-            join({"ONNX Runtime ", OrtGetApiBase()->GetVersionString(), " cannot load ",
-                  path.u8string()}));
+            join({"ONNX Runtime ", onnx_runtime_version(), " cannot load ", path.u8string()}));
   session_.reset(session, ort().ReleaseSession);
   if (!agrees(session, graph_.inputs, ort().SessionGetInputCount, ort().SessionGetInputName,
               ort().SessionGetInputTypeInfo) ||

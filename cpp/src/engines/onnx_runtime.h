@@ -16,6 +16,9 @@ using Addresses = std::map<std::string, char*>;  // by tensor name
 using Launch = std::function<void()>;
 using Settings = std::map<std::string, std::string>;
 
+// Of the library that was loaded, such as "1.32.0".
+std::string onnx_runtime_version();
+
 class OnnxSession {
  public:
   // With no `cuda` settings it runs on the CPU. For `threads`, 0 is ONNX Runtime's own choice.
