@@ -20,6 +20,11 @@ struct InstructionSet {
   Routines routines;
 };
 
+std::string wanted() {
+  const char* name = std::getenv("TALKPORT_KERNELS");
+  return name ? name : "";
+}
+
 #if defined(TALKPORT_HAS_AMX)
 bool has_amx() {
   constexpr unsigned kTileAndInt8 = 3u << 24;
@@ -40,7 +45,8 @@ std::vector<InstructionSet> find_usable() {
                       __builtin_cpu_supports("avx512vl");
   const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
 #if defined(TALKPORT_HAS_AMX)
-  if (vnni && has_amx()) found.push_back({"amx", amx_routines()});
+  // Only by name, as it has run on simulated instructions alone.
+  if (wanted() == "amx" && vnni && has_amx()) found.push_back({"amx", amx_routines()});
 #endif
   if (vnni) found.push_back({"avx512vnni", kAvx512Vnni});
   if (avx512) found.push_back({"avx512", kAvx512});
@@ -59,9 +65,8 @@ const std::vector<InstructionSet>& usable() {
 
 const InstructionSet* chosen() {
   static const InstructionSet* const set = []() -> const InstructionSet* {
-    const char* wanted = std::getenv("TALKPORT_KERNELS");
     for (const InstructionSet& each : usable()) {
-      if (!wanted || !*wanted || std::string(wanted) == each.name) return &each;
+      if (wanted().empty() || wanted() == each.name) return &each;
     }
     return nullptr;
   }();

@@ -22,6 +22,6 @@ TALKPORT_KERNELS_API OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
 // The one that TALKPORT_KERNELS names, or else the best. Null if that one cannot be used here.
 TALKPORT_KERNELS_API const char* TalkportInstructionSet();
 
-// Those that can be used here, best first, with commas between them.
+// Those that can be used here, best first, with commas between them. AMX only if it is named.
 TALKPORT_KERNELS_API const char* TalkportInstructionSets();
 }

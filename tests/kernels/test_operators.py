@@ -158,7 +158,7 @@ def test_an_index_out_of_range_is_refused(hosts, operator, index, value):
     [
         ("optimised", NO_AVX, "portable"),
         ("optimised", ("qemu-x86_64", "-cpu", "Haswell"), "avx2"),
-        ("simulated", (), "amx"),
+        ("simulated", (), "avx512vnni"),  # it has AMX, which must be asked for
         ("arm-optimised", ARM, "neon"),
     ],
 )
