@@ -129,7 +129,7 @@ def build(bundle: str, device: int | None) -> None:
         builder = Builder(device)
         for part in parts.present:
             builder.build(part, progress)
-            if builder.has_gpu:  # a stage that fails is built again in its plain form
+            if builder.has_gpu:  # a stage that fails is built again from its fallback graph
                 progress("Checking the engines")
                 open_checked_engine(part, None, device).close()
     say(f"Built the engines of {bundle}.")

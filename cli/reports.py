@@ -131,7 +131,7 @@ def _gpu_rows(bundle: BaseBundle, whose: str) -> list[tuple[str, str]]:
     for graph in manifest.graphs if manifest.target == "tensorrt" else ():
         record = read_record(bundle, graph)
         built = record and f"{megabytes(record.size)}, {record.tensorrt}, for {record.target}"
-        if record and record.plain:
+        if record and record.fallback:
             built = f"{built}, without {manifest.graphs[graph].shortcut}"
         rows.append((f"{graph.capitalize()} engine", built or "none; run `talkport build`"))
     return rows

@@ -134,7 +134,7 @@ def _check_files(bundle: Bundle | ThinkerBundle, own_file: str | None, hash_all:
     folder, manifest = bundle.folder, bundle.manifest
     needed = [*msgspec.structs.astuple(manifest.text), manifest.self_check, own_file]
     needed += [
-        name for graph in manifest.graphs.values() for name in (graph.file, graph.plain.file)
+        name for graph in manifest.graphs.values() for name in (graph.file, graph.fallback.file)
     ]
     if unlisted := [name for name in needed if name and name not in manifest.files]:
         raise bundle.damaged(f"its manifest does not list {unlisted[0]}")

@@ -104,13 +104,13 @@ class GraphSpec(Struct, frozen=True):
     unfused_file: FileName | None = None  # the same graph, with its attention written out
 
     @property
-    def plain(self) -> "GraphSpec":
-        """The slower form to fall back to. It is equal to this one if there is none."""
+    def fallback(self) -> "GraphSpec":
+        """The graph without fused attention and TF32. If it has neither, an equal one."""
         return replace(self, file=self.unfused_file or self.file, unfused_file=None, tf32=False)
 
     @property
     def shortcut(self) -> str:
-        """What the plain form does without."""
+        """What the fallback graph does without."""
         return "TF32" if self.tf32 else "fused attention"
 
     @property

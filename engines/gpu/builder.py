@@ -64,21 +64,21 @@ class Builder:
         graph: str,
         advance: Callable[[float], None] = lambda share: None,
         *,
-        plain: bool = False,
+        fallback: bool = False,
     ) -> None:
         try:
-            self._build_graph(bundle, graph, advance, plain=plain)
+            self._build_graph(bundle, graph, advance, fallback=fallback)
         except EngineError as error:
-            if plain or not bundle.manifest.graphs[graph].unfused_file:
+            if fallback or not bundle.manifest.graphs[graph].unfused_file:
                 raise
             warn(f"{error} Building it without fused attention, which is slower.")
-            self._build_graph(bundle, graph, advance, plain=True)
+            self._build_graph(bundle, graph, advance, fallback=True)
 
     def _build_graph(
-        self, bundle: BaseBundle, graph: str, advance: Callable[[float], None], *, plain: bool
+        self, bundle: BaseBundle, graph: str, advance: Callable[[float], None], *, fallback: bool
     ) -> None:
         tensorrt, spec = self._tensorrt, bundle.manifest.graphs[graph]
-        spec = spec.plain if plain else spec
+        spec = spec.fallback if fallback else spec
         tensorrt.messages.clear()
         tensorrt.errors.clear()
         parsed = self.parse(bundle, spec)
@@ -102,7 +102,7 @@ class Builder:
             size=engine.nbytes,
             weights_bytes=self._logged_bytes("Total Weights Memory"),
             scratch_bytes=self._logged_bytes("Total Activation Memory"),
-            plain=plain,
+            fallback=fallback,
         )
         save_engine(bundle, graph, memoryview(engine), record)
 

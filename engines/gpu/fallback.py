@@ -1,4 +1,4 @@
-"""Puts a stage that a GPU computes wrongly into its plain form."""
+"""Switches a stage that a GPU computes wrongly to its fallback graph."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -15,19 +15,19 @@ SomeBundle = TypeVar("SomeBundle", bound=BaseBundle)
 
 
 def fall_back(bundle: SomeBundle, failure: StageError, device: int | None) -> SomeBundle | None:
-    """The bundle to open instead, or None if the stage has no plainer form than it had."""
+    """The bundle to open instead, or None if the stage has no fallback graph left to try."""
     stage, manifest = failure.stage, bundle.manifest
-    if (graph := manifest.graphs.get(stage)) is None:  # a thinker is many graphs, all plain
+    if (graph := manifest.graphs.get(stage)) is None:  # a thinker is many graphs, with no fallback
         return None
     record = read_record(bundle, stage)
-    if graph == graph.plain or (record and record.plain):
+    if graph == graph.fallback or (record and record.fallback):
         return None
     warn(f"The self-check failed: {failure} Trying the {stage} without {graph.shortcut}.")
     if manifest.target == "cuda":
-        graphs = manifest.graphs | {stage: graph.plain}
+        graphs = manifest.graphs | {stage: graph.fallback}
         return replace(bundle, manifest=msgspec.structs.replace(manifest, graphs=graphs))
     try:
-        Builder(device or 0).build_graph(bundle, stage, plain=True)
+        Builder(device or 0).build_graph(bundle, stage, fallback=True)
     except OSError as error:
         raise EngineError(
             f"Cannot write the {stage}'s new engine in {bundle.folder}: {error.strerror}. "

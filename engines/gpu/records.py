@@ -21,7 +21,7 @@ class EngineRecord(msgspec.Struct, frozen=True):
     size: int
     weights_bytes: int | None
     scratch_bytes: int | None
-    plain: bool = False  # built from the graph's plain form
+    fallback: bool = msgspec.field(default=False, name="plain")  # built from the fallback graph
 
     @property
     def target(self) -> str:

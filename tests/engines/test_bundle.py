@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import talkport
 from talkport import BundleError, TalkportError
 from talkport.engines.bundle import open_bundle, record_file, write_manifest
+from talkport.engines.gpu.records import read_record
+from tests.release.archives import unpack
 from tests.support import ROOT, contents, edit_json, seeded
 
 
@@ -66,6 +68,14 @@ def test_a_future_family_is_named_before_the_graphs_that_it_explains(bundle, cop
     write_manifest(folder, msgspec.structs.replace(known, family="future", files=files))
     with pytest.raises(BundleError, match=r"family 'future'.*Upgrade"):
         talkport.load(folder)
+
+
+def test_a_stored_engine_record_says_whether_it_is_of_the_fallback_graph(tmp_path):
+    unpack(tmp_path, "gpu-bundle-2")
+    (path,) = tmp_path.glob("*/predictor.engine.json")
+    assert not read_record(open_bundle(path.parent), "predictor").fallback
+    edit_json(path, lambda record: record.update(plain=True))
+    assert read_record(open_bundle(path.parent), "predictor").fallback
 
 
 def test_a_bundle_of_hard_links_speaks(bundle, copy_of, tmp_path):

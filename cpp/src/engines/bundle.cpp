@@ -28,7 +28,7 @@ Manifest read_manifest(const Path& folder) {
   if (version > kBundleVersion) {
     throw bundle_error({"Bundle ", folder.u8string(), " has format version ", version,
                         ", but this talkport reads up to ", kBundleVersion,
-                        ". Upgrade talkport, or export the model again with this one."});
+                        ". Upgrade talkport, or export the model to another folder."});
   }
   if (fields["kind"].is("thinker")) {
     throw bundle_error({folder.u8string(), " has no talker, so it only writes text."});

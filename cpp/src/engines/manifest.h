@@ -52,7 +52,7 @@ struct GraphSpec {
   bool tf32 = false;
   std::string unfused_file;  // or empty
 
-  bool has_plainer_form() const { return tf32 || !unfused_file.empty(); }
+  bool has_fallback() const { return tf32 || !unfused_file.empty(); }
   std::vector<TensorSpec> tensors() const;
   const TensorSpec* find(const std::string& name) const;  // or null
 };

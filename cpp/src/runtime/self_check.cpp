@@ -132,11 +132,11 @@ std::unique_ptr<Engine> open_checked_engine(Bundle& bundle, const OpenEngine& op
       return engine;
     } catch (const StageError& failure) {
       GraphSpec& graph = bundle.manifest.graphs.at(failure.stage);
-      if (!graph.has_plainer_form() || bundle.manifest.target != "cuda") {
+      if (!graph.has_fallback() || bundle.manifest.target != "cuda") {
         throw engine_error(
             {bundle.folder.u8string(), " failed its self-check on this GPU: ", failure.what(),
-             graph.has_plainer_form() ? " `talkport build` on this GPU also tries its plain form."
-                                      : " Another --precision or driver may work."});
+             graph.has_fallback() ? " `talkport build` on this GPU also tries its fallback graph."
+                                  : " Another --precision or driver may work."});
       }
       warn(join({"The self-check failed: ", failure.what(), " Trying the ", failure.stage,
                  " without ", graph.tf32 ? "TF32." : "fused attention."}));

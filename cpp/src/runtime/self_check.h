@@ -8,7 +8,7 @@ using OpenEngine = std::function<std::unique_ptr<Engine>()>;
 
 // An engine of `bundle` that has replayed the forced frames which were stored at export, if any
 // were, with results close to theirs. An engine can load, and still compute nonsense on some card
-// or driver. Under the target cuda, a stage that does is put into its plain form and tried again.
+// or driver. Under the target cuda, a stage that does is tried again on its fallback graph.
 std::unique_ptr<Engine> open_checked_engine(Bundle& bundle, const OpenEngine& open,
                                             const Warn& warn);
 

@@ -89,7 +89,7 @@ def test_fused_attention_that_does_not_build_is_written_out(bundles, copy_of):
     onnx.save(model, path)
     with pytest.warns(TalkportWarning, match="could not .* without fused attention"):
         Builder().build_graph(bundle, "predictor")
-    assert read_record(bundle, "predictor").plain
+    assert read_record(bundle, "predictor").fallback
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_fused_attention_that_fails_is_written_out(gpu, copy_of, monkeypatch, fa
     with pytest.warns(TalkportWarning, match="Trying the predictor without fused attention"):
         talkport.load(folder).close()
     if gpu.target == "tensorrt":  # which keeps the new engine
-        assert read_record(open_bundle(folder), "predictor").plain
+        assert read_record(open_bundle(folder), "predictor").fallback
         talkport.load(folder).close()
 
 

@@ -63,7 +63,7 @@ def test_every_graph_builds_at_the_true_widths(tmp_path):
     bundle = open_parts(tmp_path / "bundle").thinker
     records = {graph: read_record(bundle, graph) for graph in ("audio", "vision", "thinker_000")}
     shutil.rmtree(tmp_path)
-    assert not any(record.plain for record in records.values())
+    assert not any(record.fallback for record in records.values())
     record, experts = records["thinker_000"], 2 * 3 * 128 * 768 * 2048
     head = 2 * 152064 * 2048  # which the prefill's profile has a copy of
     assert experts < record.weights_bytes - 2 * head < 1.1 * experts

@@ -40,10 +40,12 @@ class Simulator:
         for graph in bundle.manifest.graphs:
             self.build_graph(bundle, graph)
 
-    def build_graph(self, bundle, graph, *, plain=False):
+    def build_graph(self, bundle, graph, *, fallback=False):
         source, gpu = records.source_sha256(bundle, graph), cuda.select_gpu(0)
-        engine = f"{bundle.folder} {graph} {plain}".encode()
-        record = records.EngineRecord(self.tensorrt.version, gpu, source, len(engine), 1, 1, plain)
+        engine = f"{bundle.folder} {graph} {fallback}".encode()
+        record = records.EngineRecord(
+            self.tensorrt.version, gpu, source, len(engine), 1, 1, fallback
+        )
         records.save_engine(bundle, graph, memoryview(engine), record)
         self._adopt(bundle, graph)
 
@@ -54,7 +56,7 @@ class Simulator:
 
     def _adopt(self, bundle, graph):
         spec = bundle.manifest.graphs[graph]
-        spec = spec.plain if records.read_record(bundle, graph).plain else spec
+        spec = spec.fallback if records.read_record(bundle, graph).fallback else spec
         engine = records.engine_files(bundle.folder, graph)[0].read_bytes()
         simulated = SimulatedGraph(bundle.folder / spec.file, tf32=spec.tf32)
         self.engines[engine] = simulated, spec.profiles
