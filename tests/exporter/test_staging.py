@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from unittest import mock
@@ -62,9 +63,21 @@ def test_a_killed_export_leaves_the_old_bundle_and_the_next_clears_up(destinatio
 
 
 def test_the_destination_is_never_moved_away_during_the_swap(destination):
-    with mock.patch("pathlib.Path.rename", side_effect=AssertionError):
+    """Looks after every call that the export makes, whichever of them might move a folder."""
+    seen = set()
+
+    def look(frame, event, argument):
+        try:
+            seen.add(frozenset(os.listdir(destination)))  # noqa: PTH208
+        except FileNotFoundError:
+            seen.add(None)
+
+    sys.setprofile(look)
+    try:
         write_bundle(destination, "new")
-    assert (destination / "new.onnx").exists()
+    finally:
+        sys.setprofile(None)
+    assert seen == {frozenset({"manifest.json", f"{label}.onnx"}) for label in ("old", "new")}
 
 
 def test_a_bundle_left_aside_by_a_two_step_swap_is_put_back(destination):
