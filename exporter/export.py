@@ -7,7 +7,7 @@ from pathlib import Path
 from talkport.engines.bundle import BaseBundle, peek_manifest
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.manifest import THINKER_FOLDER
-from talkport.errors import InputError, TalkportError
+from talkport.errors import CheckpointError, InputError, TalkportError, os_errors_as
 from talkport.exporter import staging
 from talkport.exporter.families import Models, read_models
 from talkport.exporter.options import ExportOptions
@@ -27,11 +27,15 @@ def export(
 ) -> None:
     """With `keep_existing`, a bundle that another export finished meanwhile is left as it is."""
     destination = Path(os.path.realpath(destination))
-    staging.check_destination(destination)
+    with os_errors_as(InputError, f"Cannot write the bundle {destination}"):
+        staging.check_destination(destination)
     builder = Builder(options.device) if options.builds_engines else None
     if builder:
         builder.check_precision(options.precision)
-    source, models = read_models(model, options.codec, thinker=options.thinker, lora=options.lora)
+    with os_errors_as(CheckpointError, f"Cannot read {model}"):
+        source, models = read_models(
+            model, options.codec, thinker=options.thinker, lora=options.lora
+        )
     options = replace(options, thinker=models.thinker is not None)
     context, most = options.limits.context, min(part.max_context for part in models if part)
     if context > most:

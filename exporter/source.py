@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
-from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
+from huggingface_hub.errors import LocalEntryNotFoundError
 
 from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import INDEX_FILE, PICKLE_FILES, SINGLE_FILE, weight_files
@@ -110,7 +110,8 @@ def _snapshot(name: str, commit: str, needs: Needs, listed: set[str] | None) -> 
 
 
 def _is_adapter(name: str, revision: str | None) -> bool:
+    fetch = functools.partial(fetch_first_file, name, ADAPTER_CONFIG, revision)
     try:
-        return has_adapter(fetch_first_file(name, ADAPTER_CONFIG, revision).parent)
-    except (HfHubHTTPError, LocalEntryNotFoundError):
+        return has_adapter(patiently(name, fetch).parent)
+    except HubError:
         return False

@@ -1,5 +1,8 @@
 """Everything talkport raises on purpose. Each message is one line that a user can act on."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class TalkportError(Exception):
     """The base of talkport's errors."""
@@ -14,7 +17,11 @@ class CheckpointError(TalkportError, ValueError):
 
 
 class BundleError(TalkportError, ValueError):
-    """The bundle is missing, damaged, or too new."""
+    """The bundle is missing, unreadable, damaged, or too new."""
+
+
+class DamagedBundleError(BundleError):
+    """Its files are missing or changed, so no talkport can use it, now or later."""
 
 
 class EngineError(TalkportError, RuntimeError):
@@ -35,6 +42,16 @@ class BusyError(TalkportError, RuntimeError):
 
 class TalkportWarning(UserWarning):
     """An option was ignored, or speech was cut short."""
+
+
+@contextlib.contextmanager
+def os_errors_as(kind: type[TalkportError], failure: str) -> Iterator[None]:
+    """`failure` opens the message, and the system's reason ends it."""
+    try:
+        yield
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise kind(f"{failure}: {error.strerror or first_line(error)}{place}.") from error
 
 
 def first_line(error: BaseException) -> str:

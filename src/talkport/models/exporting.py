@@ -4,6 +4,7 @@ from pathlib import Path
 
 from talkport.console import needing_extra, progress_bars, say
 from talkport.engines.manifest import BaseManifest, Manifest
+from talkport.errors import CheckpointError, os_errors_as
 from talkport.exporter.model_name import local_folder
 from talkport.exporter.options import ExportOptions
 
@@ -11,7 +12,8 @@ from talkport.exporter.options import ExportOptions
 def run_export(
     model: str, destination: Path, options: ExportOptions, *, keep_existing: bool = False
 ) -> None:
-    local_folder(model)  # a mistyped name needs no torch to be told so
+    with os_errors_as(CheckpointError, f"Cannot read {model}"):
+        local_folder(model)  # a mistyped name needs no torch to be told so
     with needing_extra("export", f"{model} is not a bundle, and exporting it"):
         from talkport.exporter.export import export
     with progress_bars() as progress:
