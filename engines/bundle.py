@@ -21,7 +21,7 @@ from talkport.engines.manifest import (
     Manifest,
     ThinkerManifest,
 )
-from talkport.errors import BundleError, InputError
+from talkport.errors import BundleError, DamagedBundleError, InputError, os_errors_as
 
 # Hashing gigabytes of weights would delay every start, so larger files are only sampled.
 _QUICK_HASH_BYTES = 32 << 20
@@ -119,14 +119,14 @@ def open_parts(folder: Path, *, hash_all: bool = False) -> Parts:
 
 
 def _open(folder: Path, hash_all: bool) -> Bundle | ThinkerBundle:
-    manifest = _read_manifest(folder)
     bundle: Bundle | ThinkerBundle
-    if isinstance(manifest, Manifest):
-        bundle = Bundle(folder.absolute(), manifest)
-        own_file = manifest.cloning.encoder.file if manifest.cloning else None
-    else:
-        bundle, own_file = ThinkerBundle(folder.absolute(), manifest), manifest.chat
-    _check_files(bundle, own_file, hash_all)
+    with os_errors_as(BundleError, f"Cannot read the bundle {folder}"):
+        if isinstance(manifest := _read_manifest(folder), Manifest):
+            bundle = Bundle(folder.absolute(), manifest)
+            own_file = manifest.cloning.encoder.file if manifest.cloning else None
+        else:
+            bundle, own_file = ThinkerBundle(folder.absolute(), manifest), manifest.chat
+        _check_files(bundle, own_file, hash_all)
     return bundle
 
 
@@ -141,9 +141,11 @@ def _check_files(bundle: Bundle | ThinkerBundle, own_file: str | None, hash_all:
     unread = manifest.text.tokenizer if manifest.text.packed_tokenizer else None
     for name, record in manifest.files.items():
         path = folder / name
-        if not path.is_file():
-            raise bundle.damaged(f"{name} is missing")
-        if (size := path.stat().st_size) != record.size:
+        try:
+            size = path.stat().st_size
+        except FileNotFoundError:
+            raise bundle.damaged(f"{name} is missing") from None
+        if size != record.size:
             raise bundle.damaged(f"{name} has {size:,} bytes instead of {record.size:,}")
         if hash_all:
             intact = record_file(path) == record
@@ -188,20 +190,33 @@ def peek_manifest(folder: Path) -> dict[str, Any] | None:
     return fields if isinstance(fields, dict) and fields.get("format") == FORMAT else None
 
 
+def check_not_newer(folder: Path) -> None:
+    """Before replacing it. This talkport could not make again what a later one wrote."""
+    for part in folder, folder / THINKER_FOLDER:
+        version = (peek_manifest(part) or {}).get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"{part} has format version {version}, and this talkport writes {FORMAT_VERSION}, "
+                "so it is left alone. Write to another place, or upgrade talkport."
+            )
+
+
 def _read_manifest(folder: Path) -> Manifest | ThinkerManifest:
     fields = peek_manifest(folder)
     if fields is None:
         if (folder / MANIFEST_FILE).is_file():
             raise _damaged(folder, f"{MANIFEST_FILE} is not a talkport manifest")
         found = f"it has no {MANIFEST_FILE}" if folder.is_dir() else "there is no such folder"
-        raise BundleError(f"{folder} is not a bundle: {found}. Make one with `talkport export`.")
+        raise DamagedBundleError(
+            f"{folder} is not a bundle: {found}. Make one with `talkport export`."
+        )
     version = fields.get("format_version")
     if type(version) is not int or version < 1:
         raise _damaged(folder, f"its format version is {version!r}")
     if version > FORMAT_VERSION:
         raise BundleError(
             f"Bundle {folder} has format version {version}, but this talkport reads up to "
-            f"{FORMAT_VERSION}. Upgrade talkport, or export the model again with this one."
+            f"{FORMAT_VERSION}. Upgrade talkport, or export the model to another folder."
         )
     try:
         manifest: Manifest | ThinkerManifest = (
@@ -227,6 +242,6 @@ def _hash_structure(fields: dict[str, Any]) -> str:
 
 
 def _damaged(folder: Path, problem: str) -> BundleError:
-    return BundleError(
+    return DamagedBundleError(
         f"Bundle {folder} is damaged: {problem}. Copy it again, or delete it and export again."
     )

@@ -1,7 +1,7 @@
 """The schema of `manifest.json`: the contract between the exporter and every runtime.
 
 docs/bundle.md explains the format. Released bundles must keep opening, so a new field needs a
-default, and a change that an older reader would misread needs a new FORMAT_VERSION.
+default. A change that an older reader would misread, or take for damage, raises FORMAT_VERSION.
 """
 
 import enum

@@ -1,4 +1,4 @@
-"""Makes a bundle appear all at once, and never in place of something that is not one.
+"""Makes a bundle appear all at once, and never in place of something else, or of a newer one.
 
 The bundle is built in a hidden folder beside its destination, under a lock, and then swapped in.
 What a killed export left there is cleared by the next one.
@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from talkport.engines.bundle import peek_manifest
+from talkport.engines.bundle import check_not_newer, peek_manifest
 from talkport.engines.gpu.records import engine_files
 from talkport.engines.manifest import MANIFEST_FILE, THINKER_FOLDER
 from talkport.errors import InputError
@@ -27,6 +27,7 @@ def check_destination(destination: Path) -> None:
             f"{destination} exists and is not a bundle, so it is left alone. "
             "Name a new or empty folder."
         )
+    check_not_newer(destination)
     if Path.cwd().is_relative_to(destination):
         raise InputError(
             f"{destination} would be replaced while you are in it. "

@@ -11,6 +11,7 @@ import pytest
 
 from talkport import TalkportError
 from talkport.exporter import source
+from talkport.exporter.checkpoint import PICKLE_FILES
 from talkport.models import cache
 from talkport.models.cache import _cache_key
 from tests.cli.hub import REVISION, hub_environment, serve_hub
@@ -92,7 +93,8 @@ def test_a_folder_is_exported_again_only_when_its_model_changes(checkpoints, cop
     assert _cache_key(".") == key
     os.utime(folder / "speech_tokenizer" / "model.safetensors", (1, 1))
     assert _cache_key(".") != key
-    for name in "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin":
+    pickles = [f"{part}/{name}" for part in (".", "speech_tokenizer") for name in PICKLE_FILES]
+    for name in "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin", *pickles:
         key = _cache_key(".")
         (folder / name).touch()
         assert _cache_key(".") != key

@@ -10,6 +10,7 @@ import talkport
 from talkport import console
 from talkport.engines.bundle import open_bundle
 from talkport.engines.manifest import EXPORT_REVISION
+from talkport.errors import BundleError, CheckpointError, InputError
 from talkport.models.cache import DEMO_BUNDLE
 from tests.cli.hub import hub_environment, serve_hub
 from tests.support import error_line, run
@@ -71,6 +72,19 @@ def test_python_exports_and_loads_a_checkpoint(checkpoints, tmp_path, monkeypatc
 def test_a_missing_bundle_is_a_bundle_error(name):
     program = f"import talkport\ntry: talkport.load({name!r})\nexcept talkport.BundleError: exit(7)"
     assert run("python", "-c", program).returncode == 7
+
+
+def test_the_systems_errors_arrive_as_talkports_own(tmp_path):
+    too_long, out = "x" * 300, tmp_path / "bundle"
+    for kind, call in [
+        (BundleError, lambda: talkport.load(too_long)),
+        (CheckpointError, lambda: talkport.export(too_long, out)),
+        (CheckpointError, lambda: talkport.export("demo", out, lora=too_long)),
+        (CheckpointError, lambda: talkport.export("demo", out, codec=too_long)),
+        (InputError, lambda: talkport.export("demo", tmp_path / too_long)),
+    ]:
+        with pytest.raises(kind, match="File name too long"):
+            call()
 
 
 def test_a_log_gets_the_share_and_the_time_left(monkeypatch, capsys):

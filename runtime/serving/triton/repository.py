@@ -17,7 +17,7 @@ from pathlib import Path
 
 import msgspec
 
-from talkport.engines.bundle import Bundle, record_file
+from talkport.engines.bundle import Bundle, check_not_newer, record_file
 from talkport.engines.gpu.records import engine_files, read_record
 from talkport.engines.manifest import MANIFEST_FILE, FileRecord
 from talkport.errors import InputError
@@ -104,6 +104,7 @@ def _fill(model: Path, bundle: Bundle, voices: Sequence[Path], deployment: Deplo
 def _check_replaceable(model: Path) -> None:
     if model.parent.exists() and not model.parent.is_dir():
         raise InputError(f"{model.parent} is a file. Name a folder for the repository.")
+    check_not_newer(model / _VERSION / BUNDLE_FOLDER)
     if (foreign := _foreign_file(model)) is not None:
         raise InputError(
             f"{foreign} is not as `talkport triton` wrote it, so {model} is left alone. "

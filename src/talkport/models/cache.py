@@ -1,9 +1,9 @@
 """Finds the bundle for a model's name, and fetches or exports it into the cache if need be."""
 
 import hashlib
-import math
 import os
 import re
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -13,74 +13,37 @@ from talkport.engines.bundle import open_parts, peek_manifest
 from talkport.engines.gpu import library
 from talkport.engines.gpu.cuda import select_gpu
 from talkport.engines.kernels import installed_kernels
-from talkport.engines.manifest import (
-    EXPORT_REVISION,
-    MANIFEST_FILE,
-    BaseManifest,
-    Precision,
+from talkport.engines.manifest import EXPORT_REVISION, BaseManifest, Precision
+from talkport.errors import (
+    BundleError,
+    CheckpointError,
+    DamagedBundleError,
+    TalkportError,
+    os_errors_as,
 )
-from talkport.errors import BundleError, CheckpointError, TalkportError
 from talkport.exporter.model_name import is_checkpoint, is_demo, local_folder
 from talkport.exporter.options import ExportOptions
 from talkport.files import cache_folder
 from talkport.models.exporting import describe_terms, run_export
 from talkport.models.hub import fetch_bundle
-from talkport.models.renewal import fall_back, renew
+from talkport.warnings import warn
 
 DEMO_BUNDLE = Path(__file__).with_name("demo")  # `make demo-bundle` writes it
-_MODEL_FILES = [
-    "*.json",
-    "*.safetensors",
-    "*.pth",
-    "merges.txt",
-    "*/config.json",
-    "*/*.safetensors",
-]
-_MODEL_FILES += ["adapter_model.bin"]
+# Their order goes into the names of cached exports, so add new ones at the end.
+_MODEL_FILES = ["*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json"]
+_MODEL_FILES += ["*/*.safetensors", "adapter_model.bin"]
+_MODEL_FILES += ["pytorch_model.bin", "*/pytorch_model.bin", "*/model.pth"]
 
 
-def find_bundle(
-    model: str, device: int | None, *, job_began: float = math.inf, thinker: bool | None = False
-) -> Path:
-    """`model` itself if it is a bundle, and otherwise the one that the name stands for.
-
-    `job_began` is the time of the oldest unfinished work that this run might go on with.
-    """
-    path = Path(model)
-    if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
-        return path  # if it is no bundle either, loading says so
-    try:
-        checkpoint = local_folder(model)
-    except CheckpointError as error:
-        raise BundleError(f"{model} is not a bundle. {error}") from None
-    if _keep_if_whole(fetched := cache_folder() / f"{_cache_key(model)}-hub"):
-        return fetched
-    options = replace(_default_options(device), thinker=thinker)
-    kind = f"{options.target}-{options.precision}{'-thinker' * bool(thinker)}"
-    first = cache_folder() / f"{_cache_key(model)}-{kind}"
-    found = _choose_export(first, job_began)
-    if is_demo(model) and device is None and not (found and job_began < math.inf):
-        return DEMO_BUNDLE
-    if not (found or checkpoint) and fetch_bundle(model, fetched):
-        say(f"Fetched {model} to {fetched}. Later runs start from there.")
-        describe_terms(open_parts(fetched).main.manifest)
-        return fetched
-    if not found:
-        try:
-            run_export(model, first, options, keep_existing=True)
-        except TalkportError as error:
-            if checkpoint:
-                raise
-            raise BundleError(str(error)) from error  # it may be a bundle's path, mistyped
-        say(f"Exported {model} to {first}. Later runs start from there.")
-        describe_terms(open_parts(first).main.manifest)
-        return first
-    cached, manifest = found
-    if not _is_outdated(manifest):
-        return cached
-    if job_began < math.inf:
-        return fall_back(cached, "An unfinished job in the output's folder may need it")
-    return renew(model, cached, first.with_name(f"{first.name}-r{EXPORT_REVISION}"), options)
+def find_bundle(model: str, device: int | None, *, thinker: bool | None = False) -> Path:
+    """`model` itself if it is a bundle, and otherwise the one that the name stands for."""
+    with os_errors_as(BundleError, f"Cannot open {model}"):
+        path = Path(model)
+        if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
+            return path  # if it is no bundle either, loading says so
+        if is_demo(model) and device is None:
+            return DEMO_BUNDLE
+        return _find_in_cache(model, device, thinker)
 
 
 def is_cached_for(folder: Path, model: str) -> bool:
@@ -90,15 +53,67 @@ def is_cached_for(folder: Path, model: str) -> bool:
         return False
 
 
-def _choose_export(first: Path, job_began: float) -> tuple[Path, BaseManifest] | None:
-    """Of `first` and its renewals: the newest that was there when the job began, or the oldest."""
-    found, revisions = None, range(EXPORT_REVISION, 0, -1)
-    for folder in [*(first.with_name(f"{first.name}-r{n}") for n in revisions), first]:
-        if manifest := _keep_if_whole(folder):
-            found = folder, manifest
-            if (folder / MANIFEST_FILE).stat().st_mtime < job_began:
-                break
-    return found
+class _Entry:
+    """The cache's bundles of one name: NAME, and beside it NAME-2, NAME-r4 and so on.
+
+    The cache is ours, so a damaged one is removed. One that is too new, or that cannot be read just
+    now, may serve another program or a later run, so it is skipped and kept.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._first = cache_folder() / name
+        self._skipped: dict[Path, BundleError] = {}
+        self.usable: dict[Path, BaseManifest] = {}
+        for folder in sorted(self._first.parent.glob(f"{name}*")):
+            if re.fullmatch(r"(-r?\d+)?", folder.name.removeprefix(name)):
+                try:
+                    self.usable[folder] = open_parts(folder).main.manifest
+                except DamagedBundleError:
+                    shutil.rmtree(folder, ignore_errors=True)
+                except BundleError as error:
+                    self._skipped[folder] = error
+
+    def newest(self) -> Path:
+        return max(self.usable, key=lambda folder: self.usable[folder].export_revision)
+
+    def free_folder(self) -> Path:
+        """Where to put a new one. Runs that start together choose the same place."""
+        folder, number = self._first, 1
+        while folder in self._skipped:
+            say(f"Skipping a cached bundle. {self._skipped[folder]}")
+            number += 1
+            folder = self._first.with_name(f"{self._first.name}-{number}")
+        return folder
+
+
+def _find_in_cache(model: str, device: int | None, thinker: bool | None) -> Path:
+    try:
+        checkpoint = local_folder(model)
+    except CheckpointError as error:
+        raise BundleError(f"{model} is not a bundle. {error}") from None
+    if (fetched := _Entry(f"{_cache_key(model)}-hub")).usable:
+        return fetched.newest()
+    options = replace(_default_options(device), thinker=thinker)
+    kind = f"{options.target}-{options.precision}{'-thinker' * bool(thinker)}"
+    if (exported := _Entry(f"{_cache_key(model)}-{kind}")).usable:
+        if _is_outdated(exported.usable[folder := exported.newest()]):
+            warn(
+                f"An earlier talkport exported {folder}. To export it again with today's graphs, "
+                f"first run: talkport cache --clear {shlex.quote(model)}"
+            )
+        return folder
+    if not checkpoint and fetch_bundle(model, folder := fetched.free_folder()):
+        say(f"Fetched {model} to {folder}. Later runs start from there.")
+    else:
+        try:
+            run_export(model, folder := exported.free_folder(), options, keep_existing=True)
+        except TalkportError as error:
+            if checkpoint:
+                raise
+            raise BundleError(str(error)) from error  # it may be a bundle's path, mistyped
+        say(f"Exported {model} to {folder}. Later runs start from there.")
+    describe_terms(open_parts(folder).main.manifest)
+    return folder
 
 
 def _is_outdated(manifest: BaseManifest) -> bool:
@@ -107,17 +122,6 @@ def _is_outdated(manifest: BaseManifest) -> bool:
         manifest.kernels or installed_kernels().instruction_set
     )
     return manifest.export_revision < EXPORT_REVISION and not better_as_it_is
-
-
-def _keep_if_whole(cached: Path) -> BaseManifest | None:
-    """The cache is ours, so a damaged bundle there is removed, to be made again."""
-    if not cached.exists():
-        return None
-    try:
-        return open_parts(cached).main.manifest
-    except BundleError:
-        shutil.rmtree(cached, ignore_errors=True)
-        return None
 
 
 def _default_options(device: int | None) -> ExportOptions:
