@@ -16,8 +16,8 @@ import numpy as np
 import talkport
 from talkport.cli.books.command import BookOptions
 from talkport.cli.books.documents import read_plain
-from talkport.cli.books.edition import Edition
-from talkport.runtime.model import Model
+from talkport.cli.books.output import Output
+from talkport.files import Inputs
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.prompts import builder
 
@@ -36,12 +36,12 @@ def as_requests(bundle: Path, sentences: list[str]) -> tuple[int, float]:
 
 
 def as_book(bundle: Path, sentences: list[str]) -> tuple[int, float]:
-    with Model(bundle, None, None) as model, tempfile.TemporaryDirectory() as name:
+    with talkport.load(bundle) as model, tempfile.TemporaryDirectory() as name:
         folder, start = Path(name), time.perf_counter()
         book = read_plain(" ".join(sentences), markdown=False)
-        edition = Edition(folder / "book.m4b", folder / "book.srt")
+        output = Output(folder / "book.m4b", Inputs(), folder / "book.srt")
         options = SpeechOptions(sampling=GREEDY)
-        BookOptions(project=folder / "kept").make(model, book, options, edition, lambda _: None)
+        BookOptions(project=folder / "kept").make(model, book, options, output, lambda _: None)
         seconds = time.perf_counter() - start
         return sum(len(np.load(take)["codes"]) for take in folder.glob("kept/*/*.npz")), seconds
 

@@ -6,30 +6,30 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from talkport import Project, Synthesizer
 from talkport.cli.books.command import BookOptions
 from talkport.cli.books.documents import Book, read_plain
-from talkport.cli.books.narration import Narration
+from talkport.cli.books.narration import retake
 from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED
-from talkport.cli.jobs import request_digest
+from talkport.cli.jobs import hidden_project, job_folder, request_digest
 from talkport.cli.rows import Row
-from talkport.cli.speaking import Outputs, speak
+from talkport.cli.speaking import Advance, Outputs, speak
 from talkport.console import say
 from talkport.errors import InputError, TalkportError
-from talkport.files import Inputs, locked
+from talkport.files import Inputs
 from talkport.runtime.audio.files import SUFFIXES
-from talkport.runtime.model import Model
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.results import CUT_SHORT
 from talkport.runtime.text.checks import check_text
 from talkport.warnings import redirected_warnings, warn
 
-LEDGER = ".talkport-batch"
+_LEDGER = ".talkport-batch"  # has a mark for each finished row of a batch that is not a project
 _QUEUED_ROWS = 1000
 _STYLE = "speaker", "language", "instruct", "ref_text"
 _PATHS = "voice", "ref_audio"
@@ -52,7 +52,7 @@ class _Outcome:
 class Batch:
     """One run over a batch file."""
 
-    model: Model
+    tts: Synthesizer
     source: Path  # the batch file
     folder: Path
     defaults: SpeechOptions
@@ -61,46 +61,43 @@ class Batch:
     inputs: Inputs
 
     def __post_init__(self) -> None:
-        # Marks the finished rows until all are, so that a second run does only the others.
-        self._ledger = self.folder / LEDGER
-        source = hashlib.sha256(os.fsencode(self.source.resolve())).hexdigest()[:16]
-        self._own = self._ledger / f".{source}"  # lists the marks that this batch file has made
         self._lines: dict[str, int] = {}  # by output name
-        self._narration: Narration | None = None  # with any of a book's options
 
-    def run(self, rows: list[Row], advance: Callable[[float], None]) -> int:
-        """Returns the exit status. Two runs of one batch file take turns."""
+    def run(self, rows: list[Row], advance: Advance) -> None:
+        """Exits with a status unless all is said. Two runs of one batch file take turns."""
         if unknown := sorted({name for row in rows for name in row.fields} - set(_COLUMNS)):
             warn(f"Ignoring {', '.join(unknown)}. A row may have: {', '.join(_COLUMNS)}.")
         plans = [self._plan(row, f"{number:04}") for number, row in enumerate(rows, 1)]
         for given in {str(row.fields[n]) for row in rows for n in row.fields.keys() & _PATHS}:
             self.inputs.add(self._path(given))  # even of a row that fails
         self.folder.mkdir(parents=True, exist_ok=True)
-        if not self.book.wanted_for(None):
-            with locked(self.folder / f"{LEDGER}{self._own.name}.lock"):
-                return self._run(rows, plans, advance)
-        with self.book.narration(self.model, self.folder / self._own.name) as self._narration:
+        source = hashlib.sha256(os.fsencode(self.source.resolve())).hexdigest()[:16]
+        with self.book.open_project(self.folder / f".{source}") as project:
             if self.book.retake:
-                self._retake(self._narration, plans)
-            if status := self._run(rows, plans, advance):
+                self._retake(project, plans)
+            if status := self._run(project, rows, plans, advance):
                 raise SystemExit(status)  # a hidden project stays only if this block fails
-        return 0
+        for plan in (plan for plan in plans if not isinstance(plan, Exception)):
+            (self.folder / _LEDGER / plan[2].name).unlink(missing_ok=True)
+        if not any(self.folder.glob(f"{_LEDGER}/[!.]*")):  # or another batch has marks there
+            shutil.rmtree(self.folder / _LEDGER, ignore_errors=True)
 
-    def _retake(self, narration: Narration, plans: list[_Plan | Exception]) -> None:
+    def _retake(self, project: Project, plans: list[_Plan | Exception]) -> None:
         sentences = []
         for text, options, _ in (plan for plan in plans if not isinstance(plan, Exception)):
             with contextlib.suppress(TalkportError, OSError):  # which the row reports in its turn
-                sentences += narration.script(_as_book(text, options), options).sentences
-        for sentence in narration.retake(sentences, self.book.retake):
-            say(f"Retaking: {sentence.text}")
+                book = _as_book(text, options)
+                sentences += self.book.narration(self.tts, project, book, options).sentences
+        retake(project, sentences, self.book.retake)
 
     def _run(
-        self, rows: list[Row], plans: list[_Plan | Exception], advance: Callable[[float], None]
+        self, project: Project, rows: list[Row], plans: list[_Plan | Exception], advance: Advance
     ) -> int:
         failed = cut = 0
-        with ThreadPoolExecutor(self.model.manifest.limits.max_batch) as pool:
+        with ThreadPoolExecutor(self.tts.manifest.limits.max_batch) as pool:
             try:
-                for row, outcome in zip(rows, self._outcomes(pool, plans), strict=True):
+                futures = (pool.submit(self._attempt, project, plan) for plan in plans)
+                for row, outcome in zip(rows, _in_order(futures), strict=True):
                     label = f"{self.source}, line {row.line}: "
                     for warning in outcome.warnings:
                         say(f"Warning: {label}{warning}")
@@ -110,27 +107,11 @@ class Batch:
                     advance(1 / len(rows))
             except BaseException:  # such as Ctrl-C, which the other threads do not get
                 pool.shutdown(wait=False, cancel_futures=True)
-                self.model.close()
+                self.tts.close()
                 raise
         if failed or cut:
             say(f"Of {len(rows)} rows, {failed} failed and {cut} were cut. A rerun does those.")
-        else:  # another batch may have marks here too
-            earlier = self._own.read_text("utf-8").split("\n")[:-1] if self._own.exists() else []
-            names = {plan[2].name for plan in plans if not isinstance(plan, Exception)}
-            for name in filter(_PLAIN_NAME.fullmatch, names.union(earlier)):
-                (self._ledger / name).unlink(missing_ok=True)
-            self._own.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            self._ledger.rmdir()
         return EXIT_FAILED if failed else EXIT_CUT_SHORT if cut else 0
-
-    def _outcomes(self, pool: Executor, plans: list[_Plan | Exception]) -> Iterator[_Outcome]:
-        """In order. Unlike `pool.map`, it queues only so many at a time."""
-        futures = (pool.submit(self._attempt, plan) for plan in plans)
-        queued = collections.deque(itertools.islice(futures, _QUEUED_ROWS))
-        while queued:
-            queued.extend(itertools.islice(futures, 1))
-            yield queued.popleft().result()
 
     def _plan(self, row: Row, default_name: str) -> _Plan | Exception:
         """Rows are planned in order, so that the first to name an output gets it."""
@@ -141,45 +122,49 @@ class Batch:
         except (TalkportError, OSError) as error:
             return error
 
-    def _attempt(self, plan: _Plan | Exception) -> _Outcome:
+    def _attempt(self, project: Project, plan: _Plan | Exception) -> _Outcome:
         if isinstance(plan, Exception):
             return _Outcome(error=plan)
         outcome = _Outcome()
         try:
             with redirected_warnings(outcome.warnings.append):
-                outcome.cut = not self._speak(*plan)
+                outcome.cut = not self._speak(project, *plan)
         except (TalkportError, OSError) as error:
             outcome.error = error
         return outcome
 
-    def _speak(self, text: str, options: SpeechOptions, output: Path) -> bool:
+    def _speak(self, project: Project, text: str, options: SpeechOptions, output: Path) -> bool:
         """Whether all of it was said."""
         self.inputs.protect_from(output)
-        if narration := self._narration:
-            book = _as_book(text, options)
-            edition = self.book.edition(output, self.sample_rate, self.inputs)
-            script, book = narration.script(book, options), self.book.describe(book)
-            reason, _ = narration.speak(script, book, options, edition, lambda share: None)
-            return reason not in CUT_SHORT
-        mark = self._ledger / output.name
-        digest = request_digest(self.model, text, options)
-        request = f"{digest} {self.sample_rate or 'own rate'}"
-        if output.exists() and mark.exists() and mark.read_text() == request:
-            return True
-        mark.unlink(missing_ok=True)
+        if self.book.wanted_for(None):
+            book, files = (
+                _as_book(text, options),
+                self.book.output(output, self.sample_rate, self.inputs),
+            )
+            narration = self.book.narration(self.tts, project, book, options)
+            return narration.speak(self.book.describe(book), files, lambda share: None)
+        # Each row is a job with a seed of its own, which is kept until every row has succeeded.
+        digest = request_digest(self.tts, text, options)
+        folder = job_folder(output, text, digest, project.folder)
+        request, mark = f"{digest} {self.sample_rate or 'own rate'}", folder / "written"
+        ledger_mark = self.folder / _LEDGER / output.name
+        if output.exists():
+            if _holds(mark, f"{request} {output.stat().st_mtime_ns}") or _holds(
+                ledger_mark, request
+            ):
+                return True
+            ledger_mark.unlink(missing_ok=True)
+        job = hidden_project(folder, keep=folder.parent == project.folder)
         outputs = Outputs(output, sample_rate=self.sample_rate)
-        if speak(self.model, text, options, outputs, lambda share: None, digest) in CUT_SHORT:
-            return False
-        with contextlib.suppress(FileNotFoundError):  # a batch that ends may take an empty ledger
-            self._ledger.mkdir(exist_ok=True)
-            with self._own.open("a", encoding="utf-8") as own:
-                own.write(f"{mark.name}\n")
-            mark.write_text(request)
-        return True
+        if not (said_all := speak(self.tts, text, options, outputs, lambda share: None, job)):
+            shutil.rmtree(folder, ignore_errors=True)  # so that a rerun has another seed
+        elif folder.exists():
+            mark.write_text(f"{request} {output.stat().st_mtime_ns}")
+        return said_all
 
     def _options(self, row: Row) -> SpeechOptions:
         given: dict[str, Any] = {n: _string(row, n) for n in _STYLE + _PATHS if n in row.fields}
-        speakers = map(str.casefold, self.model.manifest.voices.speakers)
+        speakers = map(str.casefold, self.tts.speakers)
         if given.get("voice", "").casefold() in speakers:
             given["speaker"] = given.pop("voice")
         for name in given.keys() & _PATHS:
@@ -212,6 +197,18 @@ class Batch:
         if (first := self._lines.setdefault(name.casefold(), row.line)) != row.line:
             raise InputError(f"Line {first} already writes {name}.")
         return self.folder / name
+
+
+def _in_order(futures: Iterator[Future[_Outcome]]) -> Iterator[_Outcome]:
+    """Unlike `Executor.map`, it queues only so many at a time."""
+    queued = collections.deque(itertools.islice(futures, _QUEUED_ROWS))
+    while queued:
+        queued.extend(itertools.islice(futures, 1))
+        yield queued.popleft().result()
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_text() == text
 
 
 def _as_book(text: str, options: SpeechOptions) -> Book:

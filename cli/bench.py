@@ -1,6 +1,5 @@
 """Measures one stream, or many at once, on this machine."""
 
-import contextlib
 import statistics
 import sys
 import time
@@ -13,16 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from talkport.cli.bench_thinker import ThinkerReport, bench_thinker
+from talkport import Synthesizer, load
 from talkport.engines.bundle import open_parts
 from talkport.engines.kernels import Kernels, choose_kernels
 from talkport.runtime.audio.clock import PlaybackClock
-from talkport.runtime.chat.model import Thinker
 from talkport.runtime.checks.sample_text import sample_text
-from talkport.runtime.model import Model
-from talkport.runtime.options import Sampling, SpeechOptions
-from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.stream import Stream
+from talkport.runtime.checks.thinker_speed import ThinkerReport, bench_thinker
 from talkport.types import Progress
 from talkport.warnings import warn
 
@@ -59,9 +54,8 @@ def bench_parts(
         speech = bench(folder, advance=progress("Measuring"), **options)
     if parts.thinker:
         sizes = options["frames"], options["runs"], options["concurrency"]
-        thinker = Thinker(parts.thinker, None, options["threads"], options["device"], sizes[2])
-        with contextlib.closing(thinker):
-            text = bench_thinker(thinker, *sizes, progress("Measuring the thinker"))
+        place = options["threads"], options["device"]
+        text = bench_thinker(parts.thinker, *place, sizes, progress("Measuring the thinker"))
     return speech, text
 
 
@@ -78,20 +72,20 @@ def bench(
 ) -> Report:
     """Each run starts `concurrency` requests at once, each with a seed of its own."""
     start = time.perf_counter()
-    with Model(folder, threads, device, max_queue=concurrency) as model:
+    with load(folder, threads=threads, device=device, max_queue=concurrency, thinker=False) as tts:
         load_seconds = time.perf_counter() - start
-        if concurrency > (rows := model.manifest.limits.max_batch):
+        if concurrency > (rows := tts.manifest.limits.max_batch):
             warn(f"The bundle has {rows} rows, so the other requests wait. See --max-batch.")
-        text = text or sample_text(model.manifest)
-        _run(model, text, _WARM_UP_FRAMES, concurrency)
-        warm_up = Counter(model.worker.load().batch_sizes)
+        text = text or sample_text(tts.manifest)
+        _run(tts, text, _WARM_UP_FRAMES, concurrency)
+        warm_up = Counter(tts.status().batch_sizes)
         results, clocks = [], []
         for _ in range(runs):
-            result, heard = _run(model, text, frames, concurrency)
+            result, heard = _run(tts, text, frames, concurrency)
             results.append(result)
             clocks += heard
             advance(1 / runs)
-        steps = Counter(model.worker.load().batch_sizes) - warm_up
+        steps = Counter(tts.status().batch_sizes) - warm_up
     median = {name: statistics.median(result[name] for result in results) for name in results[0]}
     waits = [1000 * (clock.first_audio or 0) for clock in clocks]
     p50, p90, p99 = np.percentile(waits, [50, 90, 99]).tolist()
@@ -106,36 +100,35 @@ def bench(
         first_audio_p99_ms=p99,
         underruns=sum(clock.underruns for clock in clocks),
         mean_batch=statistics.fmean(steps.elements()) if steps else 0,
-        stage_ms_per_frame={name: median[name] for name in model.engine.seconds},
+        stage_ms_per_frame={name: median[name] for name in tts.status().stage_seconds},
         host_ms_per_frame=median["host"],
         load_seconds=load_seconds,
         peak_memory_mb=measure_peak_memory_mb(),
-        kernels=choose_kernels(model.manifest),
+        kernels=choose_kernels(tts.manifest),
     )
 
 
 def _run(
-    model: Model, text: str, max_frames: int, concurrency: int
+    tts: Synthesizer, text: str, max_frames: int, concurrency: int
 ) -> tuple[dict[str, float], list[PlaybackClock]]:
     def listen(seed: int) -> tuple[int, float]:
         frames, heard = 0, 0.0
-        options = SpeechOptions(sampling=Sampling(seed=seed), max_frames=max_frames)
-        for chunk in Stream(Pipeline.for_text(model, text, options)):
+        for chunk in tts.stream(text, seed=seed, max_frames=max_frames):
             clocks[seed].deliver(seconds := len(chunk.audio) / chunk.sample_rate)
             frames, heard = frames + len(chunk.codes), heard + seconds
         return frames, heard
 
-    before = dict(model.engine.seconds)
+    before = tts.status().stage_seconds
     start = time.perf_counter()
     clocks = [PlaybackClock() for _ in range(concurrency)]
     with ThreadPoolExecutor(concurrency) as pool:
         try:
             counts, seconds = zip(*pool.map(listen, range(concurrency)), strict=True)
         except BaseException:  # such as Ctrl-C, which the listeners do not get
-            model.close()
+            tts.close()
             raise
     total, frames = time.perf_counter() - start, statistics.fmean(counts)
-    parts = {name: s - before.get(name, 0) for name, s in model.engine.seconds.items()}
+    parts = {name: s - before.get(name, 0) for name, s in tts.status().stage_seconds.items()}
     parts["host"] = total - sum(parts.values())
     per_frame = {name: 1000 * part / frames for name, part in parts.items()}
     return {"frames": frames, "rtf": total / sum(seconds), **per_frame}, clocks

@@ -9,13 +9,13 @@ import click
 import msgspec
 
 from talkport.cli.bench import Report
-from talkport.cli.bench_thinker import ThinkerReport
 from talkport.engines.bundle import BaseBundle, Parts
 from talkport.engines.gpu.executor import reserved_bytes
 from talkport.engines.gpu.records import read_record
 from talkport.engines.kernels import choose_kernels
 from talkport.engines.manifest import Manifest, ThinkerManifest
 from talkport.runtime.chat.seeing import Seeing
+from talkport.runtime.checks.thinker_speed import ThinkerReport
 
 if TYPE_CHECKING:
     from talkport.exporter.verify import StageReport

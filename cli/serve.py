@@ -9,12 +9,11 @@ from pathlib import Path
 import click
 import platformdirs
 
+from talkport import load
 from talkport.cli.options import device_option, max_queue_option, threads_option
 from talkport.console import needing_extra, say
 from talkport.errors import InputError, TalkportError
 from talkport.exporter.options import MAX_BATCH
-from talkport.models.cache import find_bundle
-from talkport.runtime.chat.model import Models
 from talkport.runtime.chat.prompter import check_libraries
 
 _KEY_VARIABLE = "TALKPORT_API_KEY"
@@ -116,17 +115,20 @@ def serve(
     # The port comes first: a model may take minutes to load.
     with (
         listen(host, port) as listener,
-        Models.load(
-            find_bundle(bundle, device, thinker=None), threads, device, max_queue, max_batch
-        ) as models,
+        load(
+            bundle,
+            threads=threads,
+            device=device,
+            max_queue=max_queue,
+            max_wait=max_wait,
+            max_batch=max_batch,
+        ) as tts,
     ):
-        if models.thinker:
+        if tts.can_chat:
             check_libraries()
         if not (api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
             say(f"Warning: Anyone who can reach {host} can use this server. Set {_KEY_VARIABLE}.")
-        for model in models.present:
-            model.worker.max_wait = max_wait
-        server = Server(models, settings)
+        server = Server(tts, settings)
         server.run([listener])
     if server.requests_cut:
         raise TalkportError(f"Open requests were cut off ({server.requests_cut}).")

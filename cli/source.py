@@ -16,7 +16,7 @@ from talkport.runtime.text.checks import EMPTY, check_text
 from talkport.runtime.text.cleaning import clean
 from talkport.warnings import warn
 
-_PIPE_PATIENCE_SECONDS = 0.05
+_PIPE_WAIT_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def read_source(
     if files and str(files[0]) != "-":
         return _from_file(files[0], encoding, options)
     if text is None or text == "-":
-        if not (pipe := Pipe(encoding)).has_ended(_PIPE_PATIENCE_SECONDS):
+        if not (pipe := Pipe(encoding)).has_ended(_PIPE_WAIT_SECONDS):
             return Source(pipe)
         text = "".join(pipe.fragments())
     elif "." in text and os.path.isfile(text):  # noqa: PTH113, as `Path` raises for a long text

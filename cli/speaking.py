@@ -4,23 +4,22 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from talkport.cli.jobs import Job, request_digest
+from talkport import Chunk, Project, Stream, Synthesizer
 from talkport.cli.playback import Player
 from talkport.console import say
 from talkport.errors import InputError
 from talkport.files import atomic_file, is_device
 from talkport.runtime.audio.files import audio_file, audio_writer
-from talkport.runtime.model import Model
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.results import Chunk, FinishReason, join_chunks
-from talkport.runtime.stream import Stream
+
+Advance = Callable[[float], None]
 
 
 @dataclass(frozen=True)
@@ -39,27 +38,19 @@ class Outputs:
 
 
 def speak(
-    model: Model,
+    tts: Synthesizer,
     text: str | Iterable[str],
     options: SpeechOptions,
     outputs: Outputs,
-    advance: Callable[[float], None],
-    digest: str | None = None,
-) -> FinishReason | None:
-    """`digest` is the `request_digest`, if the caller has it already."""
-    pipeline, rate = Pipeline.for_text(model, text, options), model.manifest.audio.sample_rate
+    advance: Advance,
+    job: AbstractContextManager[Project] | None = None,
+) -> bool:
+    """Whether all of it was said. `job` keeps the segments of a whole text until the end."""
+    rate, unheard = tts.sample_rate, not outputs.heard_at_once
     with contextlib.ExitStack() as stack:
-        stack.callback(pipeline.end, None)
-        chunks: Iterable[Chunk]
-        if outputs.heard_at_once:
-            chunks = Stream(pipeline)
-        elif not isinstance(text, str):  # a pipe cannot be read again, so there is no job to keep
-            chunks = (segment.chunk for segment in pipeline.run(retry=True))
-        else:
-            assert outputs.file
-            job = Job(outputs.file, digest or request_digest(model, text, options))
-            stack.enter_context(job.held())
-            chunks = (segment.chunk for segment in job.segments(pipeline))
+        project = stack.enter_context(job) if job else None
+        stream = tts.open(text, **vars(options), retry=unheard, look_ahead=unheard, project=project)
+        stack.enter_context(stream)
         sinks = []
         if outputs.file:
             sinks.append(audio_file(outputs.file, rate, outputs.sample_rate, in_turn=True))
@@ -69,17 +60,22 @@ def speak(
             sinks.append(audio_writer(stdout, ".wav", rate, outputs.sample_rate, pipe=pipe))
         if outputs.player:
             sinks.append(outputs.player.playing(rate))
-        writes, shown = [stack.enter_context(sink) for sink in sinks], 0.0
-        codes, written, failure = [join_chunks([], model.manifest.audio).codes], False, None
+        writes = [stack.enter_context(sink) for sink in sinks]
+        codes = [np.empty((0, tts.manifest.audio.codebooks), np.int32)]
+        written, resuming, failure = False, True, None
         try:
-            for chunk in chunks:
+            for chunk in showing_progress(stream, advance):
+                if resuming and project and project.spoken and project.reused:
+                    say(f"Resuming {outputs.file} after {project.reused} finished segments.")
+                    resuming = False
                 for write in writes:
                     write(chunk.audio)
                 written = True
                 codes += [chunk.codes] if outputs.codes else []
-                if (done := pipeline.source.share_done) > shown:
-                    advance(done - shown)
-                    shown = done
+        except OSError as error:
+            if project and str(error.filename).startswith(str(project.folder)):
+                error.filename = str(outputs.file)  # which the user knows, and is on the same disk
+            raise
         except (InputError, KeyboardInterrupt, SystemExit) as error:
             if isinstance(text, str) or not (written and outputs.file) or outputs.player:
                 raise
@@ -90,4 +86,13 @@ def speak(
     if failure:
         say(f"Kept the speech so far in {outputs.file}.")
         raise failure
-    return pipeline.finish_reason
+    return not stream.cuts
+
+
+def showing_progress(stream: Stream, advance: Advance) -> Iterator[Chunk]:
+    shown = 0.0
+    for chunk in stream:
+        yield chunk
+        if (done := stream.progress) > shown:
+            advance(done - shown)
+            shown = done

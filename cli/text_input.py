@@ -1,9 +1,10 @@
 """The text of `tts-run`, from a file or from standard input."""
 
-import math
 import os
+import queue
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -11,7 +12,6 @@ import click
 from talkport.errors import InputError
 from talkport.runtime.text.checks import MAX_CHARACTERS
 from talkport.runtime.text.decoding import decode_blocks, decode_text
-from talkport.runtime.text.inbox import Inbox
 
 _BLOCK_BYTES = 1 << 16
 _PIPE_NAME = "Standard input"
@@ -26,25 +26,39 @@ def read_file(path: Path, encoding: str | None) -> str:
 
 
 class Pipe:
-    """Standard input, which is read from the first `has_ended` on, and so while the model loads."""
+    """Standard input, which is read from the start, and so while the model loads."""
 
     def __init__(self, encoding: str | None) -> None:
         if sys.stdin is None or sys.stdin.isatty():
             raise click.UsageError("No text. Give it as an argument, with --file, or on a pipe.")
         self._encoding = encoding
-        self._inbox = Inbox(_read_blocks(), read_ahead=math.inf)
+        self._blocks: queue.SimpleQueue[bytes | Exception] = queue.SimpleQueue()
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        decode_text(b"", _PIPE_NAME, encoding)  # or loading the decoder would count as a stall
 
-    def has_ended(self, patience: float) -> bool:
-        return self._inbox.is_all_in(patience)
+    def has_ended(self, timeout: float) -> bool:
+        self._reader.join(timeout)
+        return not self._reader.is_alive()
 
     def fragments(self) -> Iterable[str]:
-        return decode_blocks(iter(self._inbox.take, None), _PIPE_NAME, self._encoding)
+        return decode_blocks(iter(self._next_block, b""), _PIPE_NAME, self._encoding)
 
+    def _next_block(self) -> bytes:
+        if isinstance(block := self._blocks.get(), Exception):
+            raise block
+        if not block:
+            self._blocks.put(block)  # for any later read
+        return block
 
-def _read_blocks() -> Iterator[bytes]:
-    # Not through sys.stdin, whose lock the reading thread would still hold when Python exits.
-    size = 0
-    while block := os.read(sys.stdin.fileno(), _BLOCK_BYTES):
-        if (size := size + len(block)) > MAX_CHARACTERS:
-            raise InputError(f"{_PIPE_NAME} is over {MAX_CHARACTERS >> 20} MiB. Split it.")
-        yield block
+    def _read(self) -> None:
+        # Not through sys.stdin, whose lock this thread would still hold when Python exits.
+        size = 0
+        try:
+            while block := os.read(sys.stdin.fileno(), _BLOCK_BYTES):
+                if (size := size + len(block)) > MAX_CHARACTERS:
+                    raise InputError(f"{_PIPE_NAME} is over {MAX_CHARACTERS >> 20} MiB. Split it.")
+                self._blocks.put(block)
+            self._blocks.put(b"")
+        except (InputError, OSError) as error:
+            self._blocks.put(error)

@@ -3,35 +3,32 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from talkport import Synthesizer, load
 from talkport.cli.batch import Batch
 from talkport.cli.books.command import BookOptions, book_options
 from talkport.cli.console import EXIT_CUT_SHORT, Command
-from talkport.cli.jobs import request_digest
+from talkport.cli.jobs import hidden_project, job_folder, request_digest
 from talkport.cli.options import PATH, device_option, speech_options, threads_option
 from talkport.cli.playback import Player
 from talkport.cli.rows import read_rows
 from talkport.cli.source import read_source
-from talkport.cli.speaking import Outputs, speak
+from talkport.cli.speaking import Advance, Outputs, speak
 from talkport.cli.text_input import read_file
 from talkport.console import progress_bars
 from talkport.errors import InputError
 from talkport.files import Inputs, check_writable
 from talkport.models.cache import find_bundle
 from talkport.runtime.audio.files import check_audio_path, check_sample_rate
-from talkport.runtime.model import Model
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.results import CUT_SHORT
 from talkport.runtime.text.decoding import check_encoding
 
 DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
-
-Advance = Callable[[float], None]
 
 
 @click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
@@ -92,11 +89,14 @@ def tts_run(
     inputs.protect_from(output, save_codes, book.subtitles)
 
     @contextlib.contextmanager
-    def loaded() -> Iterator[tuple[Model, SpeechOptions, Advance]]:
+    def loaded() -> Iterator[tuple[Synthesizer, SpeechOptions, Advance]]:
         bundle = find_bundle(model, device)
         Inputs(bundle.glob("**/text_table.npy")).protect_from(save_codes)
-        with Model(bundle, threads, device) as opened, progress_bars() as progress:
-            yield opened, opened.speaker_for_voice(options), progress("Speaking")
+        with (
+            load(bundle, threads=threads, device=device, thinker=False) as tts,
+            progress_bars() as progress,
+        ):
+            yield tts, options.with_speaker_for_voice(tts.speakers), progress("Speaking")
 
     if batch:
         if output is None or str(output) == "-" or output.is_file() or play or save_codes:
@@ -104,27 +104,29 @@ def tts_run(
         if book.subtitles:
             raise click.UsageError("--batch writes no --subtitles.")
         rows = read_rows(read_file(batch, encoding), str(batch))
-        with loaded() as (opened, options, advance):
-            batched = Batch(opened, batch, output, options, sample_rate, book, inputs)
-            sys.exit(batched.run(rows, advance))
+        with loaded() as (tts, options, advance):
+            Batch(tts, batch, output, options, sample_rate, book, inputs).run(rows, advance)
+        return
     if book.wanted_for(output):
         if output is None or str(output) == "-" or play or save_codes:
             raise click.UsageError("A book needs a file as -o, and no --play or --save-codes.")
-        edition, source = (
-            book.edition(output, sample_rate, inputs),
-            read_source(text, file, encoding, options),
-        )
-        with loaded() as (opened, options, advance):
-            reason = book.make(opened, source.book(options), options, edition, advance)
+        files = book.output(output, sample_rate, inputs)
+        source = read_source(text, file, encoding, options)
+        with loaded() as (tts, options, advance):
+            said_all = book.make(tts, source.book(options), options, files, advance)
     else:
         outputs = _outputs(output, play, sample_rate, save_codes)
         source = read_source(text, file, encoding, options)
-        with loaded() as (opened, options, advance):
-            digest = source.given and request_digest(opened, source.given, options)
+        with loaded() as (tts, options, advance):
+            words, job = source.so_far(), None
+            # A pipe that is still open cannot be read again, so there is no job to keep.
+            if outputs.file and isinstance(words, str) and not outputs.heard_at_once:
+                digest = request_digest(tts, source.given or words, options)
+                job = hidden_project(job_folder(outputs.file, words, digest))
             if source.document:  # its markup has gone, and what looks like some is its text
                 options = dataclasses.replace(options, plain=True)
-            reason = speak(opened, source.so_far(), options, outputs, advance, digest)
-    if reason in CUT_SHORT:
+            said_all = speak(tts, words, options, outputs, advance, job)
+    if not said_all:
         sys.exit(EXIT_CUT_SHORT)
 
 

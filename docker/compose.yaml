@@ -1,4 +1,4 @@
-# `up` starts only `serve`. Name any other service to run it. See docs/docker.md.
+# `up` starts only `serve`. Name any other service to run it. See docs/deploying.md.
 name: talkport
 
 x-server: &server

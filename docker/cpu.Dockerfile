@@ -1,4 +1,4 @@
-# The last stage serves on a CPU, and the stage `export` makes bundles. See docs/docker.md.
+# The last stage serves on a CPU, and the stage `export` makes bundles. See docs/deploying.md.
 
 FROM python:3.11-bookworm AS wheel
 WORKDIR /opt/source

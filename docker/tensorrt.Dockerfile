@@ -1,4 +1,4 @@
-# Builds TensorRT engines and serves with them. See docs/docker.md.
+# Builds TensorRT engines and serves with them. See docs/deploying.md.
 
 FROM python:3.11-bookworm AS wheel
 WORKDIR /opt/source

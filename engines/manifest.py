@@ -1,6 +1,6 @@
 """The schema of `manifest.json`: the contract between the exporter and every runtime.
 
-docs/bundle.md explains the format. Released bundles must keep opening, so a new field needs a
+docs/formats.md explains the format. Released bundles must keep opening, so a new field needs a
 default. A change that an older reader would misread, or take for damage, raises FORMAT_VERSION.
 """
 
@@ -258,6 +258,11 @@ class BaseManifest(Struct, frozen=True, kw_only=True):
     # The text tokens that each of these spellings stands for, wherever a text has it.
     tags: dict[Spelling, tuple[Index, ...]] | UnsetType = UNSET
     structure_sha256: str = ""  # set when the manifest is written
+
+    @property
+    def identity(self) -> tuple[str, list[str]]:
+        """The digests of this export's structure and of its files."""
+        return self.structure_sha256, sorted(file.sha256 for file in self.files.values())
 
     @property
     def gpu_limits(self) -> GpuLimits:

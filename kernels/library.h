@@ -1,4 +1,4 @@
-// The library's exports. docs/kernels.md describes the operators.
+// The library's exports. docs/architecture.md describes the operators.
 #pragma once
 
 #if defined(TALKPORT_BUILDING)  // as part of libtalkport, which keeps them to itself

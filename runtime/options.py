@@ -7,15 +7,20 @@ needs a line here, and the code that acts on it.
 import dataclasses
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from talkport.console import require
+from talkport.engines.bundle import record_file
 from talkport.engines.manifest import Layout
 from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip
 from talkport.runtime.voices.voice import Voice
+
+if TYPE_CHECKING:
+    from talkport.runtime.store import Project
 
 TEXT_TIMEOUT = 30.0
 
@@ -108,6 +113,10 @@ class SpeechOptions:
         _check_ranges(self)
         if not isinstance(self.sampling, Sampling | None):
             raise InputError(f"sampling is {self.sampling!r}, but it must be a talkport.Sampling.")
+        if self.speed != 1:
+            require("av", "Changing the speed")
+        if not isinstance(self.ref_audio, tuple | None):
+            require("av", "Reading an audio or video file")
         if seed is not None:
             sampling = dataclasses.replace(self.sampling or Sampling(), seed=seed)
             object.__setattr__(self, "sampling", sampling)
@@ -123,6 +132,35 @@ class SpeechOptions:
         """The reverse of `from_flat`, without the options that are at their defaults."""
         values = vars(self) | vars(self.sampling or Sampling())
         return {name: values[name] for name in OPTIONS if values[name] != OPTIONS[name].default}
+
+    def with_speaker_for_voice(self, speakers: Iterable[str]) -> Self:
+        """A `voice` that names no file may name a speaker."""
+        voice = self.voice
+        if self.speaker or not isinstance(voice, str | os.PathLike) or Path(voice).is_file():
+            return self
+        if (name := os.fspath(voice)).casefold() in map(str.casefold, speakers):
+            return dataclasses.replace(self, speaker=name, voice=None)
+        return self
+
+    def for_digest(self) -> dict[str, Any]:
+        """As they were spelled, with each file's contents. Stored speech is found by this."""
+        given = self.to_flat()
+        given.pop("text_timeout", None)
+        for name in given.keys() & {"voice", "ref_audio"}:
+            is_file = isinstance(given[name], str | os.PathLike) and Path(given[name]).is_file()
+            given[name] = record_file(Path(given[name])).sha256 if is_file else None
+        return given
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamOptions(SpeechOptions):
+    """The keyword arguments of `Synthesizer.open`, which the program chooses and not its user."""
+
+    retry: bool = False
+    look_ahead: bool = False
+    by_sentence: bool = False
+    fixed_voice: bool = False
+    project: "Project | None" = None
 
 
 def _declared(options: Any) -> dict[str, Option]:

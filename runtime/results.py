@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from talkport.runtime.audio.files import (
     check_sample_rate,
     pcm16,
 )
+from talkport.runtime.audio.pauses import audible_span
 
 FinishReason = Literal[
     "stop", "max_frames", "budget", "context", "early_stop", "timeout", "cancelled"
@@ -31,6 +32,8 @@ CUT_SHORT: dict[FinishReason | None, str] = {
     "early_stop": "the model stopped before it had read all of its text. Try another seed",
     "timeout": "no more text came in time. End the text, or allow a longer text_timeout",
 }
+NO_TALKER = "This bundle has no talker, so it only writes text."
+NO_THINKER = "This bundle has no thinker, so it cannot chat. Export Qwen3-Omni with --thinker."
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +43,8 @@ class Chunk:
     audio: NDArray[np.float32]
     sample_rate: int
     codes: NDArray[np.int32]
+    text: str = ""  # of its segment, as far as that has arrived
+    ends_segment: bool = False
 
     @property
     def duration(self) -> float:
@@ -60,13 +65,19 @@ class Segment:
     start: float
     end: float
 
+    @classmethod
+    def of(cls, chunk: Chunk, start: int) -> Self:
+        """`chunk` is all of it, and starts at that sample."""
+        first, last = ((start + n) / chunk.sample_rate for n in audible_span(chunk.audio))
+        return cls(chunk.text, first, last)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Speech(Chunk):
     """A whole utterance, and why it ended."""
 
     finish_reason: FinishReason
-    seed: int = 0  # which gives the same speech again
+    seed: int  # which gives the same speech again
     segments: tuple[Segment, ...] = ()
 
     def save(
@@ -94,9 +105,9 @@ class Speech(Chunk):
 
     def _repr_html_(self) -> str:
         """A notebook shows this player."""
-        self.save(file := io.BytesIO(), format="flac")
+        self.save(file := io.BytesIO())
         data = base64.b64encode(file.getvalue()).decode()
-        return f'<audio controls src="data:audio/flac;base64,{data}"></audio>'
+        return f'<audio controls src="data:audio/wav;base64,{data}"></audio>'
 
 
 def join_chunks(chunks: Sequence[Chunk], audio: AudioFormat) -> Chunk:
@@ -106,4 +117,6 @@ def join_chunks(chunks: Sequence[Chunk], audio: AudioFormat) -> Chunk:
         audio=np.concatenate([np.empty(0, np.float32), *(chunk.audio for chunk in chunks)]),
         sample_rate=audio.sample_rate,
         codes=np.concatenate([no_codes, *(chunk.codes for chunk in chunks)]),
+        text=" ".join(chunk.text for chunk in chunks if chunk.ends_segment),
+        ends_segment=True,
     )

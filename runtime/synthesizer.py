@@ -1,21 +1,36 @@
 """The `Synthesizer` that `talkport.load` returns."""
 
+import contextlib
 import inspect
+import os
+import re
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar
 
-from talkport.runtime.async_stream import AsyncStream
+from talkport.engines.bundle import Parts
+from talkport.engines.manifest import Manifest
+from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip
-from talkport.runtime.chat.model import Models
+from talkport.runtime.chat.messages import Find, read_file
+from talkport.runtime.chat.model import Thinker
+from talkport.runtime.chat.reply import ReplyPrompt
 from talkport.runtime.chat.stream import Chat
+from talkport.runtime.fixed_voices import FixedVoices
+from talkport.runtime.generation.loop import Status
 from talkport.runtime.model import Model
-from talkport.runtime.options import TEXT_TIMEOUT, Sampling, SpeechOptions
+from talkport.runtime.options import TEXT_TIMEOUT, Sampling, SpeechOptions, StreamOptions
 from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.prompts.reply_source import ReplyPrompt, ReplySource
-from talkport.runtime.results import Speech, join_chunks
-from talkport.runtime.stream import Stream
+from talkport.runtime.results import NO_TALKER, NO_THINKER, Segment, Speech, join_chunks
+from talkport.runtime.segment_queue import NOT_KEPT
+from talkport.runtime.store import Project
+from talkport.runtime.stream import AsyncStream, Stream
+from talkport.runtime.text.checks import check_text
 from talkport.runtime.voices.voice import Voice
+from talkport.warnings import warn
 
+Fragments = Iterable[str] | AsyncIterable[str]
 Text = TypeVar("Text", contravariant=True)
 Result = TypeVar("Result", covariant=True)
 Options = ParamSpec("Options")
@@ -24,7 +39,9 @@ Options = ParamSpec("Options")
 class _Speaks(Protocol[Text, Options, Result]):
     """A bound method that takes a text and options."""
 
-    def __call__(self, text: Text, *args: Options.args, **kwargs: Options.kwargs) -> Result: ...
+    def __call__(
+        self, text: Text = ..., *args: Options.args, **kwargs: Options.kwargs
+    ) -> Result: ...
 
 
 def _typed_as(
@@ -45,39 +62,85 @@ def _typed_as(
 class Synthesizer:
     """A loaded bundle, made by `talkport.load`. It is safe to call from many threads."""
 
-    def __init__(self, models: Models) -> None:
-        self._models = models
+    def __init__(
+        self, parts: Parts, threads: int | None, device: int | None, max_queue: int, max_wait: float
+    ) -> None:
+        self._talker: Model | None = None
+        self._thinker: Thinker | None = None
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if parts.speech:
+                self._talker = Model(parts.speech, threads, device, max_queue)
+            if parts.thinker:
+                self._thinker = Thinker(parts.thinker, self._talker, threads, device, max_queue)
+            on_failure.pop_all()
+        for part in self._parts:
+            part.worker.max_wait = max_wait
+        self._fixed_voices = FixedVoices()
+        self.name = parts.main.manifest.source.name
+        self.can_speak, self.can_chat = bool(parts.speech), bool(parts.thinker)
+
+    @property
+    def _parts(self) -> list[Model | Thinker]:
+        return [part for part in (self._talker, self._thinker) if part]
 
     @property
     def _model(self) -> Model:
-        return self._models.need_speech()
+        if self._talker is None:
+            raise InputError(NO_TALKER)
+        return self._talker
+
+    @property
+    def manifest(self) -> Manifest:
+        """What the bundle says of its speech: its limits, its audio and its voices."""
+        return self._model.manifest
 
     @property
     def sample_rate(self) -> int:
-        return self._model.manifest.audio.sample_rate
+        return self.manifest.audio.sample_rate
 
     @property
     def speakers(self) -> tuple[str, ...]:
-        return self._model.manifest.voices.speakers if self._models.speech else ()
+        return self.manifest.voices.speakers if self._talker else ()
 
     @property
     def languages(self) -> tuple[str, ...]:
-        return self._model.manifest.voices.languages if self._models.speech else ()
+        return self.manifest.voices.languages if self._talker else ()
+
+    @property
+    def speaker_tag(self) -> re.Pattern[str]:
+        """Matches the tags by which a dialogue says who speaks next, if the model has any."""
+        return self._model.prompts.family.speaker_tag
+
+    @_typed_as(StreamOptions)
+    def open(self, text: str | Fragments | None = None, **options: Any) -> Stream:
+        """A stream of speech for the text that is pushed into it, or else for `text`.
+
+        It has the options of `stream`, and these:
+
+        Args:
+            retry: Each chunk is a whole segment, which is tried again if it is cut.
+            look_ahead: Later segments are spoken in the same batch, once all the text is there.
+            by_sentence: Each sentence is a segment.
+            fixed_voice: A model that would invent a voice has the same one in every such stream.
+            project: An open `Project`, which keeps each segment. It implies `retry`.
+        """
+        return self._open(None if text is None else _text(text), StreamOptions(**options))
 
     @_typed_as(SpeechOptions)
     def speak(self, text: str | Iterable[str], **options: Any) -> Speech:
         """All of the speech, with the options of `stream`. A segment that is cut is tried again."""
-        pipeline = Pipeline.for_text(self._model, text, SpeechOptions(**options))
-        chunks, segments, start = [], [], 0
-        for spoken in pipeline.run(retry=True, batched=True):
-            chunks.append(spoken.chunk)
-            segments += [spoken.timed(start)] if spoken.text else []
-            start += len(spoken.chunk.audio)
-        assert pipeline.finish_reason
+        whole = replace(_speech_options(options), retry=True, look_ahead=True)
+        with self._open(_text(text), whole) as stream:
+            chunks, segments, start = list(stream), [], 0
+        for chunk in chunks:
+            segments += [Segment.of(chunk, start)] if chunk.text else []
+            start += len(chunk.audio)
+        assert stream.finish_reason
         return Speech(
-            **vars(join_chunks(chunks, self._model.manifest.audio)),
-            finish_reason=pipeline.finish_reason,
-            seed=pipeline.seed,
+            **vars(join_chunks(chunks, self.manifest.audio)),
+            finish_reason=stream.finish_reason,
+            seed=stream.seed,
             segments=tuple(segments),
         )
 
@@ -102,16 +165,13 @@ class Synthesizer:
             raw: Add nothing to the model: no clean-up, splitting, padding, trimming or retries.
             text_timeout: The seconds to wait for the next fragment before ending the speech.
         """
-        return Stream(Pipeline.for_text(self._model, text, SpeechOptions(**options)))
+        return self._open(_text(text), _speech_options(options), skip_empty=True)
 
     @_typed_as(SpeechOptions)
-    def stream_async(
-        self, text: str | Iterable[str] | AsyncIterable[str], **options: Any
-    ) -> AsyncStream:
-        """`stream` for asyncio. Nothing in it blocks the event loop."""
+    def stream_async(self, text: str | Fragments, **options: Any) -> AsyncStream:
+        """`stream` for asyncio. Nothing in it blocks, so bad input raises at the first chunk."""
         return AsyncStream(
-            lambda source: Stream(Pipeline.for_text(self._model, source, SpeechOptions(**options))),
-            text,
+            lambda: self._open(_text(text), _speech_options(options), skip_empty=True)
         )
 
     def stream_reply(
@@ -133,18 +193,15 @@ class Synthesizer:
             hidden_states: The thinker's [tokens, width] for `conversation`, if that holds media.
         """
         model = self._model
-        options = SpeechOptions(
-            speaker=speaker,
-            sampling=sampling,
-            max_frames=max_frames,
-            text_timeout=text_timeout,
-            raw=True,
+        options = StreamOptions(
+            sampling=sampling, max_frames=max_frames, text_timeout=text_timeout, raw=True
         )
         prompt = ReplyPrompt(model.prompts, model.bridge, conversation, speaker)
-        source = ReplySource(
-            model.prompts, prompt.with_callers_states(hidden_states), reply, options
-        )
-        return Stream(Pipeline(model, source, options))
+        embedded = prompt.with_callers_states(hidden_states)
+        if isinstance(reply, str | bytes) or not isinstance(reply, Iterable):
+            raise InputError(f"The reply must be token ids, not {type(reply).__name__}.")
+        pipeline = Pipeline(model, None, options, reply=lambda: embedded)
+        return Stream(pipeline, prompt.read_reply(reply), skip_empty=True)
 
     def chat(
         self,
@@ -156,6 +213,7 @@ class Synthesizer:
         sampling: Sampling | None = None,
         max_tokens: int | None = None,
         max_frames: int | None = None,
+        read_media: Find = read_file,
     ) -> Chat:
         """For Qwen3-Omni with its thinker: the reply's text and audio, as they are made.
 
@@ -166,10 +224,19 @@ class Synthesizer:
             audio_in_video: Whether the model hears a video's sound.
             sampling: Its temperature, top-k and top-p are for the text. Its seed and `greedy` are
                 for the speech too.
+            read_media: Gives the bytes for a medium's name. By default, it is a file's path.
         """
-        options = SpeechOptions(speaker=speaker, sampling=sampling, max_frames=max_frames)
-        return self._models.need_thinker().chat(
-            messages, options, speech=speech, audio_in_video=audio_in_video, max_tokens=max_tokens
+        if self._thinker is None:
+            raise InputError(NO_THINKER)
+        if speech and not self._talker:
+            raise InputError(NO_TALKER)
+        return self._thinker.chat(
+            messages,
+            SpeechOptions(speaker=speaker, sampling=sampling, max_frames=max_frames),
+            speech=speech is None or speech,
+            audio_in_video=audio_in_video,
+            max_tokens=max_tokens,
+            find=read_media,
         )
 
     def clone(self, clip: Clip, text: str | None = None, *, raw: bool = False) -> Voice:
@@ -181,12 +248,55 @@ class Synthesizer:
         """
         return self._model.clone(clip, text, raw=raw)
 
+    def load_voice(self, path: str | os.PathLike[str]) -> Voice:
+        """A saved voice, which is checked against this model."""
+        return self._model.cloner.load(Path(path))
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._model.prompts.encode(check_text(text, "text")))
+
+    def status(self) -> Status:
+        """For health checks and metrics. The figures are the talker's, if there is one."""
+        first, *others = (part.worker.status() for part in self._parts)
+        return replace(first, healthy=all(status.healthy for status in (first, *others)))
+
     def close(self) -> None:
         """Free the model's memory. Open streams fail, even those that wait for text."""
-        self._models.close()
+        for part in reversed(self._parts):
+            part.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open(
+        self, text: str | Fragments | None, options: StreamOptions, *, skip_empty: bool = False
+    ) -> Stream:
+        model, whole = self._model, text if isinstance(text, str) else None
+        options = options.with_speaker_for_voice(self.speakers)
+        source = None if isinstance(text, str) else text
+        if options.project is not None:
+            if not isinstance(options.project, Project):
+                raise InputError(
+                    f"project is {options.project!r}, but it must be a talkport.Project."
+                )
+            if source is not None:
+                raise InputError(NOT_KEPT)
+            options = replace(options, retry=True)
+        voice, cloning = model.find_voice(options), model.manifest.cloning
+        if not voice and options.fixed_voice:
+            voice = self._fixed_voices.find(model, whole, options)
+        elif not voice and cloning and cloning.has_speaker_vector:
+            warn("This model is made for cloning. With no voice or clip, its voice is arbitrary.")
+        return Stream(Pipeline(model, whole, options, voice), source, skip_empty=skip_empty)
+
+
+def _speech_options(given: dict[str, Any]) -> StreamOptions:
+    return StreamOptions(**vars(SpeechOptions(**given)))
+
+
+def _text(given: Any) -> str | Fragments:
+    live = isinstance(given, Iterable | AsyncIterable) and not isinstance(given, str | bytes)
+    return given if live else check_text(given, "text")

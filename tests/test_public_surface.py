@@ -1,7 +1,8 @@
-"""All that a release promises to programs. Add to these lists with care, and never take away."""
+"""What the manual promises to programs. A name goes only with an upgrade step in the changelog."""
 
 import inspect
 import json
+import re
 from unittest import mock
 
 import click
@@ -11,15 +12,13 @@ from prometheus_client.parser import text_string_to_metric_families
 import talkport
 from talkport.cli.main import talkport as main
 from talkport.cli.tts_run import tts_run
-from talkport.runtime.narrator import Narrator
 from talkport.runtime.serving.http import fields
 from talkport.runtime.serving.http.app import make_app
 from talkport.runtime.serving.http.chat_fields import ChatRequest
 from talkport.runtime.serving.triton.config import INPUTS
-from talkport.runtime.synthesizer import SpeechOptions
 from tests.reference.recording import make_clip
 from tests.serving.http_server import serving
-from tests.support import run
+from tests.support import ROOT, run
 from tests.support.chatting import WHOLE
 
 SAMPLING = (
@@ -72,13 +71,26 @@ def arguments(function):
 
 def test_python_names():
     assert set(talkport.__all__) == names(
-        "FLUSH export Segment "
+        "FLUSH export Segment Project Status CheckpointError "
         "load Synthesizer Sampling Speech Stream AsyncStream Chunk Voice Chat ChatChunk Reply "
         "TalkportError InputError BundleError EngineError BusyError TalkportWarning"
     )
 
 
-def test_python_attributes(bundles):
+def test_the_manual_shows_every_public_name():
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
+    classes = talkport.Synthesizer, talkport.Stream, talkport.Project, talkport.Speech
+    members = {name for kind in classes for name in dir(kind) if not name.startswith("_")}
+    assert {*talkport.__all__, *members} - shown == set()
+
+
+def test_a_bad_checkpoint_raises_a_public_error(tmp_path):
+    with pytest.raises(talkport.CheckpointError):
+        talkport.export(tmp_path / "missing" / "model", tmp_path / "bundle")
+
+
+def test_python_attributes(bundles, tmp_path):
     with talkport.load(bundles("qwen3-tts-base")) as tts:
         options = {"voice": tts.clone(make_clip(9000, 24000)), "max_frames": 1}
         stream = tts.stream("Hi.", **options)
@@ -86,15 +98,24 @@ def test_python_attributes(bundles):
             (
                 tts,
                 "sample_rate speakers languages speak stream stream_async stream_reply clone close "
-                "chat",
+                "chat open name manifest can_speak can_chat speaker_tag load_voice count_tokens "
+                "status",
             ),
             (
                 tts.speak("Hi.", **options),
-                "audio sample_rate codes finish_reason save duration pcm seed segments",
+                "audio sample_rate codes finish_reason save duration pcm seed segments text "
+                "ends_segment",
             ),
-            (stream, "finish_reason close sample_rate"),
+            (
+                stream,
+                "finish_reason close sample_rate add_text add_segment split flush finish cancel "
+                "seed "
+                "cuts progress",
+            ),
             (tts.stream_async("Hi."), "finish_reason close"),
-            (next(stream), "audio sample_rate codes duration pcm"),
+            (next(stream), "audio sample_rate codes duration pcm text ends_segment"),
+            (tts.status(), "healthy rows rows_held queued batch_sizes stage_seconds"),
+            (talkport.Project(tmp_path), "folder seed spoken reused retake"),
             (options["voice"], "save"),
             (talkport.Sampling(), SAMPLING),
         ]:
@@ -104,7 +125,11 @@ def test_python_attributes(bundles):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (talkport.load, "bundle *threads *device *max_queue"),
+        (talkport.load, "bundle *threads *device *max_queue *max_wait *max_batch *thinker"),
+        (
+            talkport.Synthesizer.open,
+            f"text {OPTIONS} *retry *look_ahead *by_sentence *fixed_voice *project",
+        ),
         (talkport.Sampling, " ".join(f"*{name}" for name in SAMPLING.split())),
         (talkport.Synthesizer.speak, f"text {OPTIONS}"),
         (talkport.Synthesizer.stream, f"text {OPTIONS}"),
@@ -115,7 +140,8 @@ def test_python_attributes(bundles):
         ),
         (
             talkport.Synthesizer.chat,
-            "messages *speaker *speech *audio_in_video *sampling *max_tokens *max_frames",
+            "messages *speaker *speech *audio_in_video *sampling *max_tokens *max_frames "
+            "*read_media",
         ),
         (talkport.Synthesizer.clone, "clip text *raw"),
         (talkport.Speech.save, "path *sample_rate *format"),
@@ -140,15 +166,6 @@ def test_chat_attributes(bundles):
             (chat.result(), "text tokens speech finish_reason prompt_tokens cached_tokens"),
         ]:
             assert {name for name in dir(thing) if not name.startswith("_")} == names(expected)
-
-
-def test_speech_options():
-    expected = names(
-        "speaker language instruct voice ref_audio ref_text layout sampling max_frames raw "
-        "text_timeout speed plain seed"
-    )
-    assert set(SpeechOptions.__annotations__) == expected
-    assert names(arguments(Narrator.narrate)) == {"text", *(f"*{name}" for name in expected)}
 
 
 def test_commands_and_flags():

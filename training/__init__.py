@@ -1,1 +1,1 @@
-"""Trains the demo voice in exporter/demo: `make demo-voice`. docs/demo.md has the method."""
+"""Trains the demo voice in exporter/demo: `make demo-voice`. See docs/contributing.md."""

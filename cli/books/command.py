@@ -1,32 +1,30 @@
 """The options of `tts-run` that make a book, and the run that they lead to."""
 
-import contextlib
 import dataclasses
 import functools
 import os
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
+from talkport import Project, Synthesizer
 from talkport.cli.books.documents import Book, Chapter
-from talkport.cli.books.edition import CHAPTER, Edition
-from talkport.cli.books.narration import Narration
-from talkport.cli.books.project import Project
+from talkport.cli.books.narration import Narration, retake
+from talkport.cli.books.output import CHAPTER, Output
 from talkport.cli.books.pronunciations import Pronunciations, read_pronunciations
-from talkport.cli.books.script import without_pauses
+from talkport.cli.books.sentences import without_pauses
 from talkport.cli.books.tagged import cover_size
-from talkport.cli.jobs import KEPT
+from talkport.cli.jobs import hidden_project
 from talkport.cli.options import PATH
+from talkport.cli.speaking import Advance
 from talkport.cli.text_input import read_file
 from talkport.console import say
 from talkport.errors import InputError
-from talkport.files import Inputs, locked, name_digest
-from talkport.runtime.model import Model
+from talkport.files import Inputs, name_digest
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.results import FinishReason
 from talkport.runtime.text.checks import check_text
 
 _LARGEST_COVER = 16 << 20
@@ -78,8 +76,8 @@ class BookOptions:
         name = output.name.lower() if output else ""
         return self != BookOptions() or CHAPTER in name or name.endswith((".m4b", ".m4a"))
 
-    def edition(self, output: Path, sample_rate: int | None, inputs: Inputs) -> Edition:
-        return Edition(output, inputs, self.subtitles, sample_rate, self.bitrate, self.loudness)
+    def output(self, audio: Path, sample_rate: int | None, inputs: Inputs) -> Output:
+        return Output(audio, inputs, self.subtitles, sample_rate, self.bitrate, self.loudness)
 
     def describe(self, book: Book) -> Book:
         cover = book.cover
@@ -95,37 +93,26 @@ class BookOptions:
             book = dataclasses.replace(book, chapters=named)
         return dataclasses.replace(book, title=title, author=author, cover=cover)
 
-    @contextlib.contextmanager
-    def narration(self, model: Model, output: Path) -> Iterator[Narration]:
+    def open_project(self, output: Path) -> AbstractContextManager[Project]:
         """Without a --project, one lies hidden beside the output until the block ends well."""
         output = Path(os.path.realpath(output))
-        folder = self.project or output.with_name(f".talkport-book-{name_digest(output)}")
-        with contextlib.nullcontext() if self.project else locked(folder.with_suffix(".lock")):
-            project, finished = Project(folder), False
-            try:
-                with project.held():
-                    yield Narration(model, project, self.pauses, self.pronunciations)
-                finished = True
-            except KeyboardInterrupt:
-                say(KEPT)
-                raise
-            finally:
-                if not self.project and (finished or not any(folder.glob("*/*.npz"))):
-                    shutil.rmtree(folder, ignore_errors=True)
+        hidden = output.with_name(f".talkport-book-{name_digest(output)}")
+        return Project(self.project) if self.project else hidden_project(hidden)
+
+    def narration(
+        self, tts: Synthesizer, project: Project, book: Book, options: SpeechOptions
+    ) -> Narration:
+        return Narration(tts, project, book, options, self.pronunciations, self.pauses)
 
     def make(
-        self,
-        model: Model,
-        book: Book,
-        options: SpeechOptions,
-        edition: Edition,
-        advance: Callable[[float], None],
-    ) -> FinishReason | None:
-        with self.narration(model, edition.audio) as narration:
-            script = narration.script(book, options)
-            for sentence in narration.retake(script.sentences, self.retake):
-                say(f"Retaking: {sentence.text}")
-            reason, made = narration.speak(script, self.describe(book), options, edition, advance)
-        if made < (total := sum(len(sentence.segments) for sentence in script.sentences)):
-            say(f"Spoke {made} of {total} segments. The others were kept.")
-        return reason
+        self, tts: Synthesizer, book: Book, options: SpeechOptions, output: Output, advance: Advance
+    ) -> bool:
+        """Whether all of it was said."""
+        with self.open_project(output.audio) as project:
+            narration = self.narration(tts, project, book, options)
+            retake(project, narration.sentences, self.retake)
+            said_all = narration.speak(self.describe(book), output, advance)
+        if project.reused:
+            total = project.spoken + project.reused
+            say(f"Spoke {project.spoken} of {total} segments. The others were kept.")
+        return said_all

@@ -1,111 +1,73 @@
-"""Speaks a book into a project, sentence by sentence, and writes its edition."""
+"""Speaks a book into a project, sentence by sentence, and writes its output."""
 
-import contextlib
-import re
+import itertools
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from talkport import InputError, Project, Segment, Synthesizer
 from talkport.cli.books.documents import Book
-from talkport.cli.books.edition import Edition, Recording
-from talkport.cli.books.project import Cast, Project
+from talkport.cli.books.output import Output, Recording
 from talkport.cli.books.pronunciations import Pronunciations
-from talkport.cli.books.script import Script, Sentence
-from talkport.errors import InputError
-from talkport.runtime.model import Model
+from talkport.cli.books.sentences import Sentence, find_sentence, list_sentences
+from talkport.cli.speaking import Advance, showing_progress
+from talkport.console import say
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.results import FinishReason, Segment
-
-_LISTED = 5  # sentences, in an error
 
 
-@dataclass(frozen=True)
 class Narration:
-    """How to read, and where the takes are kept."""
+    """One book in one voice. All of its text is checked when one is made."""
 
-    model: Model
-    project: Project
-    pauses: bool
-    pronunciations: Pronunciations
-
-    def script(self, book: Book, options: SpeechOptions) -> Script:
-        if options.raw or options.max_frames:
-            raise InputError("A book is spoken by sentences, so it takes no --raw or --max-frames.")
-        voice = self.model.find_voice(options)
-        return Script(self.model.prompts, book, options, voice, self.pronunciations, self.pauses)
-
-    def retake(self, sentences: Sequence[Sentence], names: Sequence[str]) -> list[Sentence]:
-        """Gives each named sentence a new seed. None has one unless all are found."""
-        chosen = [_find(sentences, name) for name in names]
-        for segment in {segment for sentence in chosen for segment in sentence.segments}:
-            self.project.retake(segment)
-        return chosen
-
-    def speak(
+    def __init__(
         self,
-        script: Script,
+        tts: Synthesizer,
+        project: Project,
         book: Book,
         options: SpeechOptions,
-        edition: Edition,
-        advance: Callable[[float], None],
-    ) -> tuple[FinishReason | None, int]:
-        """Also returns how many segments the project did not have."""
-        cast = Cast(self.project, self.model.manifest, options)
-        with contextlib.ExitStack() as stack:
-            casting = stack.enter_context(contextlib.ExitStack())
-            if script.invents_voice:
-                casting.enter_context(self.project.casting[cast.folder])
-                cast.invented = lambda: script.reference
-                if voice := cast.voice():
-                    script.recall(voice)
-                    casting.close()
-            pipeline = Pipeline(self.model, script, options, cast)
-            stack.callback(pipeline.end, None)
-            samples = stack.enter_context(tempfile.TemporaryFile(dir=self.project.folder))
-            rate, timed, shown = pipeline.sample_rate, list[Segment](), 0.0
-            for spoken in pipeline.run(retry=True, batched=True):
-                timed.append(spoken.timed(samples.tell() // 4))
-                samples.write(spoken.chunk.audio.tobytes())
-                advance(script.share_done - shown)
-                shown = script.share_done
-            samples.write(np.zeros(round(script.closing_pause * rate), np.float32).tobytes())
-            sentences = _sentences(script.sentences, timed)
-            edition.write(book, Recording(samples, rate, samples.tell() / 4 / rate, sentences))
-        return pipeline.finish_reason, cast.made
-
-
-def _sentences(sentences: list[Sentence], timed: list[Segment]) -> list[tuple[int, Segment]]:
-    result, first = [], 0
-    for sentence in sentences:
-        start, end = timed[first].start, timed[first + len(sentence.segments) - 1].end
-        result.append((sentence.chapter, Segment(sentence.text, start, end)))
-        first += len(sentence.segments)
-    return result
-
-
-def _find(sentences: Sequence[Sentence], name: str) -> Sentence:
-    """By its number in the subtitles, or by some of its words."""
-    if name.strip().isdecimal():
-        if not 1 <= int(name[:20]) <= len(sentences):
-            raise InputError(f"There is no sentence {name}. They go from 1 to {len(sentences)}.")
-        return sentences[int(name) - 1]
-    wanted = _words(name)
-    found = {
-        n: s for n, s in enumerate(sentences, 1) if wanted.strip() and wanted in _words(s.text)
-    }
-    found = {n: s for n, s in found.items() if wanted == _words(s.text)} or found
-    if not found:
-        raise InputError(f"No sentence has the words {name!r}. Give some as they are written.")
-    if len({sentence.segments for sentence in found.values()}) > 1:
-        listed = "; ".join(f"{n}: {s.text[:50]}" for n, s in list(found.items())[:_LISTED])
-        raise InputError(
-            f"{len(found)} sentences have the words {name!r}. Give more, or a number. {listed}"
+        pronunciations: Pronunciations,
+        pause_marks: bool,
+    ) -> None:
+        if options.raw or options.max_frames:
+            raise InputError("A book is spoken by sentences, so it takes no --raw or --max-frames.")
+        layout = options.layout or tts.manifest.voices.layouts[0]  # as for any whole text
+        given = vars(replace(options, layout=layout, plain=True))
+        self._stream = tts.open(**given, by_sentence=True, look_ahead=True, project=project)
+        self._folder, speed = project.folder, options.speed if pause_marks else None
+        sentences, self._last_pause = list_sentences(
+            book, self._stream, pronunciations, options.language or "auto", speed
         )
-    return next(iter(found.values()))
+        self.sentences = [
+            replace(s, text=" ".join(tts.speaker_tag.sub(" ", s.text).split())) for s in sentences
+        ]
+
+    def speak(self, book: Book, output: Output, advance: Advance) -> bool:
+        """Whether all of it was said. `book` gives the tags and the chapters' titles."""
+        with self._stream as stream, tempfile.TemporaryFile(dir=self._folder) as samples:
+            stream.add_segment("")  # a book with nothing to say is a short silence
+            for sentence in self.sentences:
+                for segment, pause in zip(sentence.segments, sentence.pauses, strict=True):
+                    stream.add_segment(segment, pause)
+            stream.finish()
+            rate, timed = stream.sample_rate, []
+            for chunk in showing_progress(stream, advance):
+                timed.append(Segment.of(chunk, samples.tell() // 4))
+                samples.write(chunk.audio.tobytes())
+            samples.write(np.zeros(round(self._last_pause * rate), np.float32).tobytes())
+            ends = itertools.accumulate(len(sentence.segments) for sentence in self.sentences)
+            cues = [
+                (s.chapter, Segment(s.text, timed[end - len(s.segments)].start, timed[end - 1].end))
+                for s, end in zip(self.sentences, ends, strict=True)
+            ]
+            output.write(book, Recording(samples, rate, samples.tell() / 4 / rate, cues))
+        return not stream.cuts
 
 
-def _words(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text.casefold()))
+def retake(project: Project, sentences: list[Sentence], names: Sequence[str]) -> None:
+    """Gives each named sentence a new seed. None has one unless all are found."""
+    chosen = [find_sentence(sentences, name) for name in names]
+    for segment in {segment for sentence in chosen for segment in sentence.segments}:
+        project.retake(segment)
+    for sentence in chosen:
+        say(f"Retaking: {sentence.text}")

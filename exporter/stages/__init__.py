@@ -1,1 +1,1 @@
-"""The graphs of a bundle. Their inputs and outputs are described in docs/bundle.md."""
+"""The graphs of a bundle. Their inputs and outputs are described in docs/formats.md."""

@@ -2,21 +2,21 @@
 
 import codecs
 import contextvars
+import functools
 import queue
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from talkport.engines.manifest import AudioFormat
-from talkport.runtime.chat.thought import Event, TextEnding, Thought
-from talkport.runtime.chat.voicing import Voicing
+from talkport.runtime.chat.request import Event, TextEnding, TextRequest
 from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.results import Chunk, FinishReason, Speech, join_chunks
-from talkport.runtime.stream import Stream
+from talkport.runtime.reader import Reader
+from talkport.runtime.results import Chunk, Speech, join_chunks
+from talkport.runtime.text.inbox import End
+from talkport.runtime.text.segments import TextSegment
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,84 +39,35 @@ class Reply:
     cached_tokens: int  # of those, how many an earlier turn had already computed
 
 
-@dataclass(frozen=True)
-class _SpeechEnded:
-    reason: FinishReason
-
-
-class _Speaking:
-    """A thread that speaks the reply's tokens, whether or not anybody reads the audio."""
-
-    def __init__(self, voicing: Voicing, thought: Thought, tell: Callable[..., None]) -> None:
-        self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        self._pipeline: Pipeline | None = None
-        self._cancelled = False
-        run = contextvars.copy_context().run
-        self.thread = threading.Thread(
-            target=run, args=[self._speak, voicing, thought, tell], daemon=True
-        )
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        self.events.put("cancelled")
-        if self._pipeline:
-            self._pipeline.end("cancelled")
-
-    def _speak(self, voicing: Voicing, thought: Thought, tell: Callable[..., None]) -> None:
-        try:
-            if not isinstance(first := self.events.get(), int):  # there is nothing to say
-                return tell(_SpeechEnded("stop"))
-            self._pipeline = voicing.pipeline(thought, self._tokens(first))
-            if self._cancelled:
-                self._pipeline.end("cancelled")
-            for chunk in Stream(self._pipeline):
-                tell(chunk)
-            tell(_SpeechEnded(self._pipeline.finish_reason or "cancelled"))
-        except BaseException as error:  # raised again in the reader's thread
-            tell(error)
-            thought.finish("cancelled")
-
-    def _tokens(self, event: Event) -> Iterator[int]:
-        while isinstance(event, int):
-            yield event
-            event = self.events.get()
-
-
-class Chat:
-    """An iterator of `ChatChunk`s, which are made from the start, whether or not they are read.
-
-    `close()`, from any thread, cancels it; so do leaving a `with` block and dropping it.
-    """
+class Chat(Reader[ChatChunk]):
+    """A reply's `ChatChunk`s, which are made from the start, whether or not they are read."""
 
     def __init__(
         self,
-        thought: Thought,
-        submit: Callable[[Thought], None],
+        request: TextRequest,
+        submit: Callable[[TextRequest], None],
         spell: Callable[[int], bytes],
-        voice: tuple[Voicing, AudioFormat] | None,
+        speech: Pipeline | None,
     ) -> None:
-        self._thought, self._spell, self._format = thought, spell, voice and voice[1]
-        self._events: queue.SimpleQueue[Event | Chunk | _SpeechEnded] = queue.SimpleQueue()
-        self._speaking = voice and _Speaking(voice[0], thought, self._events.put)
+        self._request, self._spell, self._speech = request, spell, speech
+        # None says that the speech has ended.
+        self._events: queue.SimpleQueue[Event | Chunk | None] = queue.SimpleQueue()
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._text, self._tokens, self._chunks = "", list[int](), list[Chunk]()
         self._ending: TextEnding | None = None
-        self._speech_ending: FinishReason | None = None if voice else "stop"
         self._failure: BaseException | None = None
-        self._reading, self._closed = threading.Lock(), False
-        thought.listeners.append(self._events.put)
-        if self._speaking:
-            thought.listeners.append(self._speaking.events.put)
-        submit(thought)
-        if self._speaking:
-            self._speaking.thread.start()
-
-    def __iter__(self) -> Self:
-        return self
+        self._reading, self._closed, self._speaking = threading.Lock(), False, speech is not None
+        request.listeners.append(self._events.put)
+        if speech:
+            request.listeners.append(functools.partial(_push, speech, request.tokens))
+        submit(request)
+        if speech:
+            run, work = contextvars.copy_context().run, [_speak, speech, request, self._events.put]
+            threading.Thread(target=run, args=work, daemon=True).start()
 
     def __next__(self) -> ChatChunk:
         with self._reading:
-            while not (self._failure or self._closed or (self._ending and self._speech_ending)):
+            while not (self._failure or self._closed or (self._ending and not self._speaking)):
                 if chunk := self._take(self._events.get()):
                     return chunk
         if self._failure:
@@ -131,43 +82,35 @@ class Chat:
             while not self._events.empty():  # what was made before it was closed
                 self._take(self._events.get())
         speech = None
-        if self._format:
-            whole = vars(join_chunks(self._chunks, self._format))
-            speech = Speech(**whole, finish_reason=self._speech_ending or "cancelled")
+        if spoken := self._speech:
+            whole = vars(replace(join_chunks(self._chunks, spoken.audio), text=self._text))
+            reason = "cancelled" if self._speaking else spoken.finish_reason or "cancelled"
+            speech = Speech(**whole, finish_reason=reason, seed=spoken.seed)
         return Reply(
             text=self._text,
             tokens=tuple(self._tokens),
             speech=speech,
             finish_reason=self._ending or "cancelled",
-            prompt_tokens=len(self._thought.conversation.tokens),
-            cached_tokens=self._thought.cached,
+            prompt_tokens=len(self._request.conversation.tokens),
+            cached_tokens=self._request.cached,
         )
 
     def close(self) -> None:
         """Cancel the reply, unless it has already ended, and free its rows."""
         self._closed = True
-        if self._speaking:
-            self._speaking.cancel()
-        self._thought.finish("cancelled")
+        if self._speech:
+            self._speech.end("cancelled")
+        self._request.finish("cancelled")
         self._events.put("cancelled")  # for a reader that waits only for the speech
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        self.close()
-
-    def _take(self, event: Event | Chunk | _SpeechEnded) -> ChatChunk | None:
+    def _take(self, event: Event | Chunk | None) -> ChatChunk | None:
         text = ""
         match event:
             case Chunk():
                 self._chunks.append(event)
                 return ChatChunk(text="", audio=event.audio) if len(event.audio) else None
-            case _SpeechEnded():
-                self._speech_ending = self._speech_ending or event.reason
+            case None:
+                self._speaking = False
             case BaseException():
                 self._failure = event
                 self.close()
@@ -178,3 +121,23 @@ class Chat:
                 self._ending, text = self._ending or event, self._decoder.decode(b"", final=True)
         self._text += text
         return ChatChunk(text=text, audio=np.empty(0, np.float32)) if text else None
+
+
+def _push(speech: Pipeline, tokens: list[int], event: Event) -> None:
+    """On the thinker's thread."""
+    if isinstance(event, int):
+        speech.inbox.put(TextSegment("", tokens=(event,)))
+    elif tokens:
+        speech.inbox.put(End.FINISHED)
+    else:  # there is nothing to say
+        speech.end("stop")
+
+
+def _speak(speech: Pipeline, request: TextRequest, tell: Callable[..., None]) -> None:
+    try:
+        for chunk in speech.run():
+            tell(chunk)
+        tell(None)
+    except BaseException as error:  # raised again in the reader's thread
+        tell(error)
+        request.finish("cancelled")

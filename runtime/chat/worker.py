@@ -3,13 +3,13 @@
 from talkport.engines.interface import Engine
 from talkport.runtime.chat.history import History
 from talkport.runtime.chat.prompter import Prompter
+from talkport.runtime.chat.request import TextRequest
 from talkport.runtime.chat.thinker import ThinkerRunner
-from talkport.runtime.chat.thought import Thought
 from talkport.runtime.generation.loop import EngineLoop, Turns, batch_limits
 from talkport.runtime.generation.scheduler import Batch
 
 
-class ThinkerWorker(EngineLoop[Thought]):
+class ThinkerWorker(EngineLoop[TextRequest]):
     def __init__(
         self, engine: Engine, prompter: Prompter, max_queue: int, turns: Turns | None
     ) -> None:
@@ -33,6 +33,6 @@ class ThinkerWorker(EngineLoop[Thought]):
             case "step":
                 self._thinker.step(batch.rows)
 
-    def _release(self, row: int, task: Thought) -> None:
+    def _release(self, row: int, task: TextRequest) -> None:
         self._history.keep(row, task)
         self._thinker.release(row)

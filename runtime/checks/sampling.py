@@ -43,7 +43,7 @@ def count_wrong_draws(
 
 
 def could_draw(logits: Array, filters: Filters, code: int, uniform: float) -> bool:
-    """Whether `code` is the one that docs/bundle.md says `uniform` gives."""
+    """Whether `code` is the one that docs/formats.md says `uniform` gives."""
     weights = np.exp((logits.astype(np.float64) - logits.max()) / filters.temperature)
     best = np.sort(weights)[::-1]
     counts = [filters.top_k]

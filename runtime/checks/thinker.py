@@ -9,8 +9,8 @@ from talkport.engines.interface import Engine
 from talkport.engines.manifest import ENCODERS, Filters
 from talkport.runtime.chat.conversation import Conversation, Media
 from talkport.runtime.chat.prompter import Prompter
+from talkport.runtime.chat.request import TextRequest
 from talkport.runtime.chat.thinker import ThinkerRunner
-from talkport.runtime.chat.thought import Thought
 from talkport.runtime.checks.replay import Comparison, compare_logits, compare_signal
 from talkport.runtime.checks.sampling import TRIALS, could_draw
 from talkport.runtime.generation.draws import graph_filters, uniforms
@@ -50,25 +50,25 @@ def run_probe(engine: Engine, prompter: Prompter, rows: int = 1) -> tuple[Result
     results = {c.graph: engine.encode(c.graph, c.inputs())["features"] for c in probe.calls}
     asked = len(probe.tokens) - STEPS + 1
     start = replace(probe, tokens=probe.tokens[:asked])
-    thoughts = {row: Thought(manifest, start, Filters(0, 1, 1), 0, None) for row in range(rows)}
-    runner, logits, wrong = ThinkerRunner(engine, prompter, thoughts), [], 0
+    requests = {row: TextRequest(manifest, start, Filters(0, 1, 1), 0, None) for row in range(rows)}
+    runner, logits, wrong = ThinkerRunner(engine, prompter, requests), [], 0
     try:
         for step, (filters, uniform) in enumerate(TRIALS):
-            for row, thought in thoughts.items():
-                thought.tokens, thought.outcome = probe.tokens[asked : asked + step].tolist(), None
-                thought.uniform[:] = uniform
-                thought.filters = graph_filters(filters, thought.uniform)
+            for row, request in requests.items():
+                request.tokens, request.outcome = probe.tokens[asked : asked + step].tolist(), None
+                request.uniform[:] = uniform
+                request.filters = graph_filters(filters, request.uniform)
                 if not step:
                     runner.reset(row)
                     call = runner.prefill(row, asked)
-            call = runner.step(thoughts) if step else call
-            if isinstance(failure := thought.outcome, BaseException):
+            call = runner.step(requests) if step else call
+            if isinstance(failure := request.outcome, BaseException):
                 raise failure
             index = call.rows.index(rows - 1)
             logits.append(call.read("thinker_logits")[index])
             wrong += not could_draw(logits[-1], filters, call.arrays["token"][index, 0], uniform)
     finally:
-        for row in thoughts:
+        for row in requests:
             runner.release(row)
     return results | {"thinker": np.array(logits)}, wrong
 

@@ -72,9 +72,10 @@ def choose_filters(sampling: Sampling, prefix: str, default: Filters) -> Filters
     return Filters(**{k: getattr(default, k) if v is None else v for k, v in given.items()})
 
 
-def choose_seed(sampling: Sampling) -> int:
+def choose_seed(sampling: Sampling | None = None, default: int | None = None) -> int:
     """A fresh one has 53 bits, which is all that a JSON number keeps in JavaScript."""
-    return secrets.randbits(53) if sampling.seed is None else int(sampling.seed)
+    seed = sampling.seed if sampling and sampling.seed is not None else default
+    return secrets.randbits(53) if seed is None else int(seed)
 
 
 def derived_seed(seed: int, segment: int, attempt: int) -> int:

@@ -24,12 +24,15 @@ _COSTLY_PREFILL = 64  # tokens in a round, on an engine where each adds to a cal
 
 
 @dataclass(frozen=True)
-class Load:
-    """How busy a worker is."""
+class Status:
+    """How a loaded model is doing."""
 
+    healthy: bool  # false once it is closed, and while its engine fails every call
+    rows: int  # the largest batch
     rows_held: int
     queued: int
     batch_sizes: Mapping[int, int]  # how many steps have run at each
+    stage_seconds: Mapping[str, float]  # spent in each graph
 
 
 class Turns:
@@ -65,6 +68,7 @@ class EngineLoop(abc.ABC, Generic[SomeTask]):
         self._admissions: collections.deque[float] = collections.deque(maxlen=4 * limits.rows)
         self._submitting = threading.Lock()
         self._arrivals: queue.SimpleQueue[SomeTask | None] = queue.SimpleQueue()  # None only wakes
+        self.readers: set[queue.SimpleQueue[None]] = set()  # which are woken when it stops
         self._why_closed: str | None = None
         self._failures = 0  # in a row
         self._process = os.getpid()
@@ -99,15 +103,12 @@ class EngineLoop(abc.ABC, Generic[SomeTask]):
         if self._why_closed:
             raise EngineError(self._why_closed)
 
-    @property
-    def healthy(self) -> bool:
-        """False once its thread has ended, and while the engine fails every call."""
-        return not self._why_closed and self._failures < _FAILURES_WHEN_BROKEN
-
-    def load(self) -> Load:
-        placed = len(self.scheduler.running) + len(self.scheduler.paused)
-        queued = max(sum(not task.finished for task in self._submitted.copy()) - placed, 0)
-        return Load(len(self.scheduler.running), queued, dict(self._batch_sizes))
+    def status(self) -> Status:
+        healthy = not self._why_closed and self._failures < _FAILURES_WHEN_BROKEN
+        held, submitted = len(self.scheduler.running), self._submitted.copy()
+        queued = sum(not task.finished for task in submitted) - held - len(self.scheduler.paused)
+        steps, seconds = dict(self._batch_sizes), dict(self._engine.seconds)
+        return Status(healthy, self._rows, held, max(queued, 0), steps, seconds)
 
     def submit(self, task: SomeTask) -> None:
         """Speech that has begun is never refused a place for its next segment."""
@@ -183,6 +184,8 @@ class EngineLoop(abc.ABC, Generic[SomeTask]):
         finally:
             for task in self._submitted.copy():
                 task.finish(EngineError(self._why_closed))
+            for reader in self.readers.copy():
+                reader.put(None)
             self.scheduler.running.clear()
             self._engine.close()
 

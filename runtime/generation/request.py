@@ -48,6 +48,7 @@ class Request(Task):
     unless it gives that up while it waits for text.
 
     With `text_open`, the prompt has only the start of the text, and `add_text` brings the rest.
+    `reader` is woken for each output.
     """
 
     def __init__(
@@ -60,13 +61,14 @@ class Request(Task):
         text_open: bool = False,
         clock: PlaybackClock | None = None,
         characters_left: float = 0,
+        reader: queue.SimpleQueue[None] | None = None,
     ) -> None:
         super().__init__(clock)
-        self.prompt, self.text_open = prompt, text_open
+        self.prompt, self.text_open, self._reader = prompt, text_open, reader
         self._audio, self._max_frames, self._seconds = manifest.audio, max_frames, prompt.seconds
         self._limit = self._frame_limit()
-        later = _LONG_TEXT_SECONDS * min(characters_left / _LONG_TEXT, 1)
-        self.deference = (prompt.seconds + later) / manifest.audio.frame_seconds
+        later = _LONG_TEXT_SECONDS * min(max(characters_left, 0) / _LONG_TEXT, 1)
+        self.priority = (prompt.seconds + later) / manifest.audio.frame_seconds
         self.saved: SavedRow | None = None  # while it is without the row that it began on
         self._heard_at = time.monotonic()  # when text last came
         self.draws = plan_draws(sampling, manifest, prompt.room if text_open else self._limit[0])
@@ -85,7 +87,7 @@ class Request(Task):
         """The only way that a request ends, whether it is done, has failed or is cancelled."""
         if self.outcome is None:
             self.outcome = outcome
-            self.outputs.put(Output(last_chunk, outcome))
+            self._give(Output(last_chunk, outcome))
             self.wake_worker()
 
     @property
@@ -186,7 +188,12 @@ class Request(Task):
         if reason:
             self.finish(reason, chunk)
         else:
-            self.outputs.put(Output(chunk))
+            self._give(Output(chunk))
+
+    def _give(self, output: Output) -> None:
+        self.outputs.put(output)
+        if self._reader:
+            self._reader.put(None)
 
     @property
     def _frames_made(self) -> int:

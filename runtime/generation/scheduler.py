@@ -56,7 +56,7 @@ class Scheduler(Generic[SomeTask]):
 
     def add(self, request: SomeTask) -> None:
         """A short speech goes ahead of long ones, unless those have waited long."""
-        self._enqueue(request, self._steps + request.deference)
+        self._enqueue(request, self._steps + request.priority)
 
     def pause(self, row: int) -> None:
         """Once a "pause" batch has run."""

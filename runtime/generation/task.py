@@ -12,7 +12,7 @@ class Task(abc.ABC):
     codec_only = flushed = False
     ahead = False  # its caller has an earlier one in progress, so it takes no place in the queue
     frames_sent = 0  # to the codec
-    deference = 0.0  # for how many decode steps those that arrive later may go ahead of it
+    priority = 0.0  # lower goes first: the decode steps for which later arrivals may go ahead
 
     def __init__(self, clock: PlaybackClock | None = None) -> None:
         self.clock = clock or PlaybackClock()

@@ -1,6 +1,5 @@
 """The worker that speaks. It runs each batch that the scheduler chooses."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from talkport.runtime.generation.prefixes import PrefixCache
 from talkport.runtime.generation.request import LARGEST_CHUNK, CodecPriming, Request, SavedRow
 from talkport.runtime.generation.scheduler import Batch
 from talkport.runtime.generation.talker import TalkerRunner, not_finite
-from talkport.runtime.results import Chunk, FinishReason
+from talkport.runtime.results import FinishReason
 from talkport.types import Array
 
 _COSTLY_SAMPLES = 1 << 14  # in a codec call on a CPU; more would only overflow its caches
@@ -40,26 +39,16 @@ class Worker(EngineLoop[Request]):
         self._prefixes = PrefixCache(engine, manifest)
         self._audio: _PendingAudio | None = None
 
-    def generate(self, request: Request) -> Iterator[tuple[Chunk, FinishReason | None]]:
+    def complete(self, request: Request) -> None:
+        """Runs a request whose audio nobody wants."""
         self.submit(request)
-        yield from self.read(request)
-
-    def read(self, request: Request) -> Iterator[tuple[Chunk, FinishReason | None]]:
-        """The chunks of a request that was submitted, the last of them with the reason.
-
-        It runs to its end whether or not this is read, so that a slow reader keeps no row.
-        """
-        outcome = None
         try:
-            while outcome is None:
-                self.check_open()
-                chunk, outcome = request.outputs.get()
-                if isinstance(outcome, BaseException):
-                    raise outcome
-                if chunk:
-                    yield chunk, outcome
+            while (outcome := request.outputs.get().outcome) is None:
+                pass
         finally:
             request.finish("cancelled")
+        if isinstance(outcome, BaseException):
+            raise outcome
 
     def run_next_batch(self) -> bool:
         batch, busy = self._next_batch(), self._audio is not None

@@ -10,12 +10,13 @@ from talkport.engines.bundle import Bundle, ThinkerBundle
 from talkport.errors import InputError, first_line
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.prompts import find_family
-from talkport.runtime.prompts.layout import NO_TEXT, Prompt, PromptInputs, Tokens
+from talkport.runtime.prompts.layout import NO_TEXT, MoreText, Prompt, PromptInputs, Tokens
 from talkport.runtime.prompts.table import TextTable
 from talkport.runtime.text.checks import BASE_SECONDS, check_text, text_seconds
 from talkport.runtime.text.cleaning import clean
 from talkport.runtime.text.languages import language_name
 from talkport.runtime.text.packed import PackedTokenizer
+from talkport.runtime.text.segments import TextSegment
 from talkport.runtime.text.tags import Tags
 from talkport.runtime.text.tokenizer import Tokenizer
 from talkport.runtime.voices.voice import Reference
@@ -25,6 +26,7 @@ from talkport.warnings import ignore
 Name = TypeVar("Name", bound=str)
 
 CHARACTERS_PER_TOKEN = 32  # far above any real text's, so that huge input fails before tokenising
+_TOKEN_SECONDS = 1.0  # about twice what a word, or a pair of CJK characters, takes
 
 
 class PromptBuilder:
@@ -71,6 +73,16 @@ class PromptBuilder:
                 prompt, codec_start=len(reference.codes), codec_state=reference.codec_state
             )
         return prompt
+
+    def embed_more(self, more: TextSegment) -> MoreText:
+        seconds = text_seconds(more.text) + _TOKEN_SECONDS * len(more.tokens)
+        embeds = self.embed(more.tokens or self.encode(more.text))
+        return MoreText(embeds, seconds, last=more.pause is not None)
+
+    def has_words(self, text: str) -> bool:
+        """A row of stars between scenes is only a pause, and so is an emoji."""
+        words = self.family.speaker_tag.sub("", text)
+        return any(map(str.isalnum, words)) or self.tags.occur_in(words)
 
     def check_length(self, text: object, what: str) -> str:
         return check_text(text, what, self.manifest.limits.context * CHARACTERS_PER_TOKEN)

@@ -41,11 +41,11 @@ class Cleaner:
     """Gives out fragments that join to `clean` of the whole, and that tokenise as the whole does.
 
     So it holds back whatever the next fragment could still change, such as an unfinished word.
-    With `raw`, it does only that. With `hasty`, the pieces will be tokenised together.
+    With `raw`, it does only that. With `by_sentence`, the pieces will be tokenised together.
     """
 
-    def __init__(self, *, raw: bool, hasty: bool = False) -> None:
-        self._raw, self._hasty = raw, hasty
+    def __init__(self, *, raw: bool, by_sentence: bool = False) -> None:
+        self._raw, self._hasty = raw, by_sentence
         self._held = ""
         self._before = ""  # the last character that was given out
 

@@ -2,7 +2,7 @@
 
 The `tokenizers` library takes a second to build a real vocabulary, and cannot store the result.
 Here it only normalises the text and cuts it into words, and merges are found in a sorted array.
-docs/bundle.md describes the file.
+docs/formats.md describes the file.
 """
 
 import bisect

@@ -40,25 +40,29 @@ _HINDSIGHT = 8  # characters past a segment's limit, by which a run with no boun
 
 
 @dataclass(frozen=True)
-class Piece:
+class TextSegment:
+    """A segment, or the next part of one."""
+
     text: str
-    pause: float | None = None  # None: the segment goes on
+    pause: float | None = None  # seconds of silence after it. None: the segment goes on
+    ready: bool = False  # it was added as it is, and not cut from a text
+    tokens: tuple[int, ...] = ()  # a thinker's, in place of text
 
 
 class Segmenter:
-    """A segment's `load` may not exceed 1. The cuts are the same however the text arrives.
+    """A segment's `length` may not exceed 1. The cuts are the same however the text arrives.
 
     With `streamed`, words are fed to the model before their segment's end is known, until it is
-    nearly full. With `hasty`, each sentence is a segment.
+    nearly full. With `by_sentence`, each sentence is a segment.
     """
 
     def __init__(
-        self, language: str, load: Callable[[str], float], *, streamed: bool, hasty: bool
+        self, language: str, length: Callable[[str], float], *, streamed: bool, by_sentence: bool
     ) -> None:
         self._language = language_code(language)
-        self._load, self.streamed, self.hasty = load, streamed, hasty
-        # The load from which each kind of boundary ends a segment.
-        self._least = {SENTENCE: 0.0 if hasty else _ENOUGH}
+        self._length, self.streamed, self.by_sentence = length, streamed, by_sentence
+        # The length from which each kind of boundary ends a segment.
+        self._least = {SENTENCE: 0.0 if by_sentence else _ENOUGH}
         self._least |= {CLAUSE: _NEARLY_FULL} if streamed else {}
         self._text, self._ended = "", False
         self._start = self._given = 0  # where the open segment starts, and how much of it is out
@@ -76,7 +80,7 @@ class Segmenter:
         """End a segment with the text so far."""
         self._text += _FLUSHED
 
-    def patience(self, recent: str) -> float:
+    def idle_timeout(self, recent: str) -> float:
         """How long a pause after this text must last to be taken for the end of a sentence."""
         if not (last := _LAST_WORD.search(recent)):
             return math.inf
@@ -84,10 +88,10 @@ class Segmenter:
         if mark == ":" or (mark == "." and word[-1:].isdigit()):
             return _LONG_WAIT
         if ends_sentence(" ".join(recent[: last.end(2)].split()), self._language):
-            return _BRIEF_WAIT if self.hasty and recent[-1].isspace() else _SHORT_WAIT
+            return _BRIEF_WAIT if self.by_sentence and recent[-1].isspace() else _SHORT_WAIT
         return _LONG_WAIT if word.isalpha() and word.islower() else math.inf  # "no.", not "Dr."
 
-    def next(self, *, eager: bool) -> Piece | None:
+    def next(self, *, eager: bool) -> TextSegment | None:
         """The rest of the open segment if its end is known, or else if `eager` what is sure."""
         while not self._given and self._text[self._start : self._start + 1].isspace():
             self._start += 1
@@ -101,12 +105,12 @@ class Segmenter:
             self._quoted = pause != PARAGRAPH and self._quoted ^ bool(text.count('"', 0, end) % 2)
             if pause == PARAGRAPH and ending == _FLUSHED:
                 pause = SENTENCE if _LAST_WORD.search(text[-20:]) else WORD
-            piece = Piece(text[self._given : end], pause)
+            segment = TextSegment(text[self._given : end], pause)
             self._start, self._given = self._start + end, 0
-            return piece
+            return segment
         if eager and (sure := self._sure(text)) > self._given:
-            piece, self._given = Piece(text[self._given : sure]), sure
-            return piece
+            segment, self._given = TextSegment(text[self._given : sure]), sure
+            return segment
         return None
 
     def _find_end(self, text: str, complete: bool) -> Boundary | None:
@@ -115,12 +119,12 @@ class Segmenter:
             passed.append(boundary)
             if (least := self._least.get(boundary.pause)) is None:
                 continue
-            if (load := self._load(said := text[: boundary.place])) > 1:
+            if (length := self._length(said := text[: boundary.place])) > 1:
                 break
-            if load >= least and _WORTH_SAYING.search(said):  # not a list's number alone
+            if length >= least and _WORTH_SAYING.search(said):  # not a list's number alone
                 return boundary
         judged = text if complete else text[: max(word_ends(text), default=0)]
-        if self._load(judged) <= 1 and len(judged) < _WINDOW:
+        if self._length(judged) <= 1 and len(judged) < _WINDOW:
             return Boundary(len(text), PARAGRAPH) if complete else None
         first = max(self._sure(text) if self.streamed else 0, self._given, 1)
         fitting = passed[: self._count_within(text, [place for place, _ in passed], 1)]
@@ -129,13 +133,13 @@ class Segmenter:
         return self._force_end(text, first, complete)
 
     def _force_end(self, text: str, first: int, complete: bool) -> Boundary | None:
-        lengths = range(first + 1, _WINDOW - _HINDSIGHT)
-        limit = first + bisect.bisect(lengths, 1.0, key=lambda length: self._load(text[:length]))
+        places = range(first + 1, _WINDOW - _HINDSIGHT)
+        limit = first + bisect.bisect(places, 1.0, key=lambda place: self._length(text[:place]))
         limit = min(limit, len(text))
         if len(text) < limit + _HINDSIGHT and not complete:
             return None
-        for places in last_resorts(text[: limit + _HINDSIGHT]):
-            if found := [place for place in places if first <= place <= limit]:
+        for choices in last_resorts(text[: limit + _HINDSIGHT]):
+            if found := [place for place in choices if first <= place <= limit]:
                 return Boundary(found[-1], WORD)
         return Boundary(limit, WORD)
 
@@ -146,6 +150,6 @@ class Segmenter:
         return [0, *ends][self._count_within(text, ends, _NEARLY_FULL)]
 
     def _count_within(self, text: str, places: list[int], most: float) -> int:
-        if not places or self._load(text[: places[-1]]) <= most:
+        if not places or self._length(text[: places[-1]]) <= most:
             return len(places)
-        return bisect.bisect(places, most, key=lambda place: self._load(text[:place]))
+        return bisect.bisect(places, most, key=lambda place: self._length(text[:place]))

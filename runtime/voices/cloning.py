@@ -15,9 +15,8 @@ from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip, read_clip
 from talkport.runtime.generation.request import CodecPriming
 from talkport.runtime.generation.worker import Worker
-from talkport.runtime.voices.voice import Reference, Voice, load_voice, unpack_voice
+from talkport.runtime.voices.voice import CANNOT_CLONE, Reference, Voice, load_voice, unpack_voice
 
-CANNOT_CLONE = "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
 # A model goes on with the clip's last sound. Silence gives it a clean start.
 _PADDING_SECONDS = 0.5
 _VOICES_KEPT = 32  # in each cache; a voice takes up to 5 MB
@@ -103,5 +102,5 @@ class Cloner:
                 f"{context}. Use a shorter clip or export with a larger --context."
             )
         priming = CodecPriming(self._manifest, reference.codes)
-        list(self._worker.generate(priming))
+        self._worker.complete(priming)
         return replace(reference, codec_state=priming.codec_state)

@@ -1,4 +1,4 @@
-"""A cloned voice, and the file that holds one. docs/voices.md gives the format."""
+"""A cloned voice, and the file that holds one. docs/formats.md gives the format."""
 
 import hashlib
 import os
@@ -16,6 +16,7 @@ from talkport.files import atomic_file
 from talkport.types import Array
 
 FORMAT, FORMAT_VERSION = "talkport-voice", 1
+CANNOT_CLONE = "This model cannot clone a voice. Qwen3-TTS Base, Fish and Higgs models can."
 _STATE = "state."
 
 

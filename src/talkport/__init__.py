@@ -4,18 +4,20 @@ from talkport.api import export, load
 from talkport.errors import (
     BundleError,
     BusyError,
+    CheckpointError,
     EngineError,
     InputError,
     TalkportError,
     TalkportWarning,
 )
-from talkport.runtime.async_stream import AsyncStream
 from talkport.runtime.chat.stream import Chat, ChatChunk, Reply
+from talkport.runtime.generation.loop import Status
 from talkport.runtime.options import Sampling
 from talkport.runtime.results import Chunk, Segment, Speech
-from talkport.runtime.stream import Stream
+from talkport.runtime.store import Project
+from talkport.runtime.stream import AsyncStream, Stream
 from talkport.runtime.synthesizer import Synthesizer
-from talkport.runtime.text.feed import FLUSH
+from talkport.runtime.text.inbox import FLUSH
 from talkport.runtime.voices.voice import Voice
 
 __all__ = [
@@ -25,13 +27,16 @@ __all__ = [
     "BusyError",
     "Chat",
     "ChatChunk",
+    "CheckpointError",
     "Chunk",
     "EngineError",
     "InputError",
+    "Project",
     "Reply",
     "Sampling",
     "Segment",
     "Speech",
+    "Status",
     "Stream",
     "Synthesizer",
     "TalkportError",

@@ -1,13 +1,15 @@
 """`talkport.load` and `talkport.export`, which take the same model names as the commands."""
 
+import math
 import os
 from pathlib import Path
 
+from talkport.engines.bundle import Parts, open_bundle, open_parts
 from talkport.engines.manifest import Precision, Target
+from talkport.errors import InputError
 from talkport.exporter.options import MAX_BATCH, PRECISIONS, ExportOptions
 from talkport.models.cache import find_bundle
 from talkport.models.exporting import run_export
-from talkport.runtime.chat.model import Models
 from talkport.runtime.generation.loop import MAX_QUEUE
 from talkport.runtime.synthesizer import Synthesizer
 from talkport.validation import check_count
@@ -19,6 +21,9 @@ def load(
     threads: int | None = None,
     device: int | None = None,
     max_queue: int = MAX_QUEUE,
+    max_wait: float = math.inf,
+    max_batch: int | None = None,
+    thinker: bool = True,
 ) -> Synthesizer:
     """Open a model.
 
@@ -28,12 +33,21 @@ def load(
         threads: For a CPU bundle. The default is one for each physical core that it may use.
         device: For a GPU bundle: which GPU, counted from 0. A checkpoint is exported for it.
         max_queue: How many requests may wait for a row. One more raises `BusyError`.
+        max_wait: So does a request that would have to wait more seconds than this for its row.
+        max_batch: For a CPU bundle: requests in progress at once, in place of the exported number.
+        thinker: False leaves Qwen3-Omni's thinker unloaded, so that the model only speaks.
     """
     check_count("device", device, 0)
+    check_count("max_queue", max_queue, 0)
+    check_count("max_batch", max_batch, 1, MAX_BATCH)
+    if not (isinstance(max_wait, int | float) and max_wait > 0):
+        raise InputError(f"max_wait is {max_wait!r}, but it must be above 0 seconds.")
     # A path object is never a name on the hub.
     name = bundle if isinstance(bundle, str) else os.path.join(os.curdir, bundle)  # noqa: PTH118
-    folder = find_bundle(name, device, thinker=None)
-    return Synthesizer(Models.load(folder, threads, device, max_queue))
+    folder = find_bundle(name, device, thinker=None if thinker else False)
+    parts = open_parts(folder) if thinker else Parts(open_bundle(folder), None)
+    parts = parts.with_max_batch(max_batch) if max_batch else parts
+    return Synthesizer(parts, threads, device, max_queue, max_wait)
 
 
 def export(

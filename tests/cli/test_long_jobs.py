@@ -33,7 +33,7 @@ def speak(bundles, tmp_path):
 
 def kill_after(segments, line, folder):
     with subprocess.Popen(line, cwd=folder) as process:
-        while not list(folder.glob(f".talkport-job-*/{segments - 1}.npz")):
+        while not list(folder.glob(f".talkport-job-*/*/{segments - 1}-*.npz")):
             assert process.poll() is None
             time.sleep(0.005)
         process.kill()
@@ -44,10 +44,14 @@ def test_a_killed_job_goes_on_to_the_same_audio(line, speak, tmp_path):
     # Hot, so that the audio depends on each segment's seed. The job picks and keeps its own.
     options = STORY, "--predictor-temperature", 50, "--sample-rate", 8000
     job = kill_after(15, line(*options, "-o", "killed.flac"), tmp_path)
-    seed = json.loads((job / "job.json").read_text())["seed"]
+    seed = json.loads((job / "project.json").read_text())["seed"]
     assert not (tmp_path / "killed.flac").exists()
-    (job / "12.npz").write_bytes((job / "12.npz").read_bytes()[:999])
-    assert b"after 12 finished segments" in speak(*options, "-o", "killed.flac").stderr
+    damaged = next(job.glob("*/12-*.npz"))
+    damaged.write_bytes(damaged.read_bytes()[:999])
+    assert (
+        b"after 12 finished segments"
+        in speak(*options, "--speaker", "Demo", "-o", "killed.flac").stderr
+    )
     speak(*options, "--seed", seed, "-o", "through.flac")
     files = contents(tmp_path)
     assert files.keys() == {"killed.flac", "through.flac"}
@@ -57,6 +61,16 @@ def test_a_killed_job_goes_on_to_the_same_audio(line, speak, tmp_path):
 def test_another_text_does_not_take_up_a_killed_job(line, speak, tmp_path):
     kill_after(2, line(STORY, "-o", "a.wav"), tmp_path)
     assert speak("Hello.\n\nGood morning.", "-o", "a.wav").stderr == b""
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.m4b"])
+def test_a_newer_releases_job_is_left_as_it_is(speak, tmp_path, name):
+    assert speak(STORY, "-o", name, preexec_fn=full_disk(900_000)).returncode == 1
+    (record,) = tmp_path.glob(".talkport-*/project.json")
+    shutil.rmtree(next(record.parent.glob("*/")))  # which may keep its speech in any way
+    record.write_text('{"format_version": 2}')
+    assert "Upgrade talkport" in error_line(speak(STORY, "-o", name))
+    assert record.exists()
 
 
 def test_a_full_disk_is_reported_for_an_encoded_format_too(speak, tmp_path):
@@ -138,6 +152,18 @@ def test_a_bad_row_fails_alone_and_a_rerun_does_only_that(speak, tmp_path):
     assert speak("--batch", "rows.csv", "-o", "out").returncode == 0
     assert contents(tmp_path / "out").keys() == {"0001.wav", "0002.wav", "t.mp3"}
     assert (tmp_path / "out" / "0001.wav").stat().st_mtime_ns == first
+
+
+def test_a_finished_row_that_was_lost_is_written_again_with_the_same_speech(speak, tmp_path):
+    (tmp_path / "rows.csv").write_text("text\nHello world.\nHello world.\nZebra.\n")
+    arguments = "--batch", "rows.csv", "-o", "out", "--predictor-temperature", 50
+    speak(*arguments)
+    first, second = (tmp_path / "out" / f"000{row}.wav" for row in (1, 2))
+    expected = first.read_bytes(), second.read_bytes()
+    assert expected[0] != expected[1]  # each row has a seed of its own
+    first.unlink(), second.write_bytes(b"another batch's")
+    speak(*arguments)
+    assert (first.read_bytes(), second.read_bytes()) == expected
 
 
 def test_a_rerun_at_another_rate_does_finished_rows_again(speak, tmp_path):

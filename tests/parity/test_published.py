@@ -165,11 +165,11 @@ def test_the_published_chat_template_gives_the_tokens_of_transformers(omni):
             "content": [*parts, {"type": "text", "text": next(texts)}] if parts else next(texts),
         }
 
-    thought = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes."}
+    request = {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes."}
     chats = [
         [turn("user")],
         [turn("system"), turn("user", *media), turn("assistant"), turn("user")],
-        [turn("system", media[0]), turn("user"), thought, turn("system"), turn("user")],
+        [turn("system", media[0]), turn("user"), request, turn("system"), turn("user")],
     ]
     line = ROOT / ".venv-others/bin/python", "-m", "tests.reference.render_chats", source.folder
     expected = json.loads(subprocess.check_output(line, input=json.dumps(chats).encode(), cwd=ROOT))

@@ -264,6 +264,21 @@ def test_a_voice_that_python_saved_speaks_as_the_cloned_one(example, tts):
     np.testing.assert_array_equal(again.codes, given["speech"].codes)
 
 
+@runs(r".*stream\.add_text")
+def test_pushed_fragments_come_back_as_their_segments(example, capsys):
+    exec(example, {})
+    assert capsys.readouterr().out == "Hello world.\nThank you.\n"
+
+
+@runs(r"with talkport\.Project")
+def test_a_project_speaks_its_segments_only_once(example, capsys):
+    with talkport.load("demo") as demo:
+        for _ in range(2):
+            exec(example, given := {"talkport": talkport, "tts": demo})
+            assert_says(5, given["seconds"])
+    assert capsys.readouterr().out == "2 0\n0 2\n"
+
+
 @runs("import asyncio")
 def test_two_tasks_each_get_their_speech(example, capsys):
     exec(example, {})

@@ -21,9 +21,8 @@ import pytest
 import soundfile
 
 import talkport
-from talkport.cli import jobs
-from talkport.cli.books import project
 from talkport.engines import manifest
+from talkport.runtime import store
 from talkport.runtime.voices import voice
 from tests.reference.chats import CHATS
 from tests.release.archives import STORED, unpack, unpack_triton_repository
@@ -37,8 +36,7 @@ ARCHIVES = sorted(STORED.glob("bundle-*.zip"))
 def test_the_present_formats_have_an_archive():
     assert STORED / f"bundle-1-voice-{voice.FORMAT_VERSION}.zip" in ARCHIVES  # as for any CPU
     assert list(STORED.glob(f"*-bundle-{manifest.FORMAT_VERSION}.zip"))
-    assert (STORED / f"job-{jobs.FORMAT_VERSION}.zip").exists()
-    assert (STORED / f"project-{project.FORMAT_VERSION}.zip").exists()
+    assert (STORED / f"project-{store.FORMAT_VERSION}.zip").exists()
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.stem)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import talkport
-from talkport.runtime.options import SpeechOptions
-from talkport.runtime.pipeline import Pipeline
-from talkport.runtime.voices import anchor
+from talkport.runtime.generation.worker import Worker
+from talkport.runtime.voices import auto_reference
 from tests.support import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")  # random weights
@@ -24,29 +23,37 @@ HOT = talkport.Sampling(seed=1, top_k=0, predictor_temperature=5)
     ids=["a speaker", "an invented voice", "a dialogue"],
 )
 def test_they_give_the_same_audio(bundles, name, text, monkeypatch):
-    monkeypatch.setattr(anchor, "_ANCHOR_SECONDS", 0.01)  # these voices' segments are very short
+    monkeypatch.setattr(
+        auto_reference, "_REFERENCE_SECONDS", 0.01
+    )  # these voices' segments are very short
     with talkport.load(bundles(name, "int8")) as tts:
-        pipeline = Pipeline.for_text(tts._model, text, SpeechOptions(sampling=HOT))
-        one_by_one = [spoken.chunk.audio for spoken in pipeline.run(retry=True)]
-        assert tts._model.worker.load().batch_sizes.keys() == {1}
+        one_by_one = [chunk.audio for chunk in tts.open(text, sampling=HOT, retry=True)]
+        assert tts.status().batch_sizes.keys() == {1}
         np.testing.assert_array_equal(
             tts.speak(text, sampling=HOT).audio, np.concatenate(one_by_one)
         )
-        assert max(tts._model.worker.load().batch_sizes) > (3 if name == "demo" else 1)
+        assert max(tts.status().batch_sizes) > (3 if name == "demo" else 1)
 
 
 def test_they_take_no_other_callers_place_in_the_queue(bundles):
     with talkport.load(bundles("demo"), max_queue=0) as tts, ThreadPoolExecutor(1) as pool:
         long = pool.submit(tts.speak, STORY * 3)
-        wait_until(lambda: tts._model.worker.load().queued)
+        wait_until(lambda: tts.status().queued)
         assert tts.speak("Hello.").finish_reason == long.result().finish_reason == "stop"
 
 
-def test_ending_the_speech_frees_every_row(bundles):
+def test_ending_the_speech_ends_the_segments_that_were_started_ahead(bundles, monkeypatch):
+    submitted, submit = [], Worker.submit
+
+    def holding_back(worker, request):
+        """Only the first is run, so nothing but the stream can end the others."""
+        submitted.append(request)
+        if not request.ahead:
+            submit(worker, request)
+
+    monkeypatch.setattr(Worker, "submit", holding_back)
     with talkport.load(bundles("demo")) as tts:
-        worker = tts._model.worker
-        parts = Pipeline.for_text(tts._model, STORY, SpeechOptions()).run(retry=True, batched=True)
-        next(parts)
-        with worker.turns:
-            parts.close()
-            assert all(request.finished for request in worker._submitted)
+        with tts.open(STORY, retry=True, look_ahead=True) as stream:
+            next(stream)
+            assert [request.outcome for request in submitted] == ["stop"] + [None] * 9
+        assert [request.outcome for request in submitted] == ["stop"] + ["cancelled"] * 9

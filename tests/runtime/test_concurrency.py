@@ -36,7 +36,7 @@ def tts(bundle):
 
 
 def load_of(tts):
-    load = tts._model.worker.load()
+    load = tts.status()
     return load.rows_held, load.queued
 
 
@@ -131,7 +131,7 @@ def test_threads_share_steps_and_get_their_solo_codes(tts):
 
     with mock.patch.object(TalkerRunner, "step", once_all_are_in), ThreadPoolExecutor(6) as pool:
         assert list(pool.map(speak, range(6))) == solo
-    assert tts._model.worker.load().batch_sizes[4] > 20
+    assert tts.status().batch_sizes[4] > 20
 
 
 def test_closing_the_model_fails_those_in_rows_and_in_the_queue(tts):
@@ -173,7 +173,7 @@ def test_closing_the_model_wakes_those_that_wait_for_words(tts, method, given, o
         try:
             assert asked.wait(60)
             if given == ["Hi.\n\n"]:
-                wait_until(lambda: tts._model.worker.load().batch_sizes)
+                wait_until(lambda: tts.status().batch_sizes)
                 wait_until(lambda: load_of(tts) == (0, 0))
             tts.close()
             with pytest.raises(talkport.EngineError, match="closed"):
@@ -332,14 +332,14 @@ def test_a_worker_that_dies_fails_its_requests_and_says_why(tts):
 
 
 def test_a_worker_is_unhealthy_while_its_engine_fails_every_call(tts):
-    worker, health = tts._model.worker, []
+    health = []
     with mock.patch.object(CpuCall, "start", side_effect=talkport.EngineError("lost")):
         for _ in range(3):
             with pytest.raises(talkport.EngineError, match="lost"):
                 tts.speak(TEXT)
-            health.append(worker.healthy)
+            health.append(tts.status().healthy)
     tts.speak(TEXT, max_frames=2)
-    assert [*health, worker.healthy] == [True, True, False, True]
+    assert [*health, tts.status().healthy] == [True, True, False, True]
 
 
 def test_a_source_that_someone_else_cancels_is_an_error(tts):

@@ -10,9 +10,6 @@ import pytest
 import talkport
 from talkport import FLUSH, BusyError, Sampling
 from talkport.runtime.generation import request
-from talkport.runtime.text import segments
-from talkport.runtime.text.feed import TextFeed
-from talkport.runtime.text.segments import Segmenter
 from tests.support import seeded, wait_until
 
 SEED = {"sampling": Sampling(seed=1)}
@@ -53,51 +50,6 @@ def test_a_sentence_is_spoken_in_full_while_the_text_pauses(demo, layout, fragme
         feed.put(" Hello."), feed.put(...)
         assert len(joined(stream)) > 0.3 * demo.sample_rate
     assert stream.finish_reason == "stop"
-
-
-@pytest.mark.parametrize("streamed", [False, True])
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        *(
-            (f"Please ask {title} ", "Lee now.")
-            for title in ("Dr.", "Mr.", "Mrs.", "Prof.", "St.", "J.")
-        ),
-        ("Please see No. ", "7 now."),
-        ("Take one, e.g. ", "this one."),
-        ("It is the U.S. ", "economy."),
-        ("It will cost 3.", "50 now."),
-        ("It is not over", " yet."),
-    ],
-)
-def test_a_pause_ends_no_sentence_at_an_abbreviation_or_inside_a_number(
-    monkeypatch, streamed, before, after
-):
-    monkeypatch.setattr(segments, "_SHORT_WAIT", 0.01)
-    source, text = stalling(before)
-    feed = TextFeed(
-        text, Segmenter("auto", lambda text: 0, streamed=streamed, hasty=True), None, 60
-    )
-    polls = iter(range(5, -1, -1))
-    assert feed.take(lambda: not next(polls), eager=False) is None
-    source.put(after), source.put(...)
-    assert feed.take(lambda: False, eager=False).text == before + after
-
-
-@pytest.mark.parametrize(
-    "text", ["It is 42.", "I said no. ", "Let me see:", "好的。", "Done! 😀", 'He said "go."']
-)
-def test_a_long_pause_ends_what_may_be_a_sentence(monkeypatch, text):
-    monkeypatch.setattr(segments, "_LONG_WAIT", 0.05)
-    feed = TextFeed(
-        stalling(text)[1], Segmenter("auto", len_share, streamed=True, hasty=False), None, 60
-    )
-    piece = feed.take(lambda: False, eager=False)
-    assert (piece.text, piece.pause) == (text.strip(), segments.SENTENCE)
-
-
-def len_share(text):
-    return len(text) / 400
 
 
 @pytest.mark.parametrize("text", ["😀", "...", "---", ["**", None, "👍**"]])
@@ -173,11 +125,10 @@ def test_speech_that_waits_for_text_gives_up_its_row_and_goes_on_unchanged(bundl
 def test_a_request_that_waits_too_long_for_its_first_row_is_refused(bundle, monkeypatch):
     monkeypatch.setattr(request, "_IDLE_SECONDS", np.inf)
     with (
-        talkport.load(bundle, threads=1) as tts,
+        talkport.load(bundle, threads=1, max_wait=1) as tts,
         ExitStack() as stack,
         ThreadPoolExecutor() as pool,
     ):
-        tts._model.worker.max_wait = 1
         for _ in range(4):
             next(stack.enter_context(tts.stream(stalling(OPENING)[1], sampling=seeded())))
         refused = pool.submit(tts.speak, "Hello.")

@@ -11,7 +11,6 @@ import soundfile
 
 import talkport
 from talkport.runtime.audio.clips import read_clip
-from talkport.runtime.pipeline import Spoken
 from tests.reference.chats import make_pixels
 from tests.support.media import movie_file, wav_file
 
@@ -36,7 +35,7 @@ def test_a_speech_knows_its_seed_and_its_segments(tts):
 
 def test_a_segment_that_is_loud_to_the_last_ends_with_the_audio():
     chunk = talkport.Chunk(audio=np.ones(4800, np.float32), sample_rate=24000, codes=np.empty(0))
-    assert Spoken("Hi.", chunk, "stop").timed(2400).end == 0.3  # which 0.1 + 0.2 is not
+    assert talkport.Segment.of(chunk, 2400).end == 0.3  # which 0.1 + 0.2 is not
 
 
 def test_a_speech_saves_to_a_buffer_and_plays_inline(tts):
@@ -52,7 +51,7 @@ def test_a_speech_saves_to_a_buffer_and_plays_inline(tts):
 
 
 def test_signatures_show_their_options(tts):
-    for method in tts.speak, tts.stream, tts.stream_async:
+    for method in tts.speak, tts.stream, tts.stream_async, tts.open:
         assert {"text", "speaker", "speed", "seed"} < inspect.signature(method).parameters.keys()
 
 

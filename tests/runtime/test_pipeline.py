@@ -222,17 +222,21 @@ def test_speech_starts_before_the_text_ends_and_pauses_without_padding(models):
     assert codes_of([*chunks, *stream]) == whole.codes.tolist()
 
 
-def test_a_clone_waits_until_the_words_cover_its_frames(models):
-    tts = models("qwen3-tts-base")
-    voice, at_start = tts.clone(make_clip(10 * 1920, 24000), "Me", raw=True), []
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_a_clone_waits_until_the_words_cover_its_frames(models, lacking):
+    tts, text_open = models("qwen3-tts-base"), []
+    voice = tts.clone(make_clip(10 * 1920, 24000), "Me", raw=True)
+    wanted = 10 + 1 - tts.count_tokens("Me")  # and one for the start of the audio
+    stream = tts.open(voice=voice, text_timeout=0.05)
+    stream.add_text("Hello" + " there" * (wanted - tts.count_tokens("Hello") - lacking) + " ")
 
-    def starting(source, started):
-        at_start.append(len(started.text))
+    def starting(worker, started):
+        text_open.append(started.text_open)
         raise KeyError
 
-    with mock.patch("talkport.runtime.pipeline._Feeder", starting), pytest.raises(KeyError):
-        next(tts.stream(itertools.repeat(" there"), voice=voice))
-    assert at_start == [10 + 1]  # and one for the start of the audio
+    with mock.patch.object(Worker, "submit", starting), pytest.raises(KeyError):
+        next(stream)
+    assert text_open == [not lacking]  # or only the timeout started it
 
 
 def test_the_budget_grows_with_the_text(models):

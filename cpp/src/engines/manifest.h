@@ -1,4 +1,4 @@
-// What speaking needs of manifest.json; docs/bundle.md explains the fields. A Manifest has been
+// What speaking needs of manifest.json; docs/formats.md explains the fields. A Manifest has been
 // checked: its numbers are in range, and agree with its tensors' shapes.
 #pragma once
 

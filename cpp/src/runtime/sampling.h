@@ -1,4 +1,4 @@
-// The per-request inputs that the graphs draw their codes with. docs/bundle.md gives the generator.
+// The per-request inputs that the graphs draw their codes with. docs/formats.md has the generator.
 #pragma once
 
 #include "engines/engine.h"

@@ -1,4 +1,4 @@
-// A cloned voice, from its file. docs/voices.md gives the format.
+// A cloned voice, from its file. docs/formats.md gives the format.
 #pragma once
 
 #include "engines/manifest.h"

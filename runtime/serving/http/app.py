@@ -13,8 +13,8 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from talkport import Synthesizer
 from talkport.errors import TalkportError
-from talkport.runtime.chat.model import Models
 from talkport.runtime.serving.http.chat import ChatService
 from talkport.runtime.serving.http.chat_fields import ChatRequest
 from talkport.runtime.serving.http.errors import ApiError, api_error
@@ -32,7 +32,11 @@ _PAGE = Path(__file__).with_name("page.html")
 
 
 def make_app(
-    models: Models, service: SpeechService | None, metrics: Metrics, gate: Gate, settings: Settings
+    tts: Synthesizer,
+    service: SpeechService | None,
+    metrics: Metrics,
+    gate: Gate,
+    settings: Settings,
 ) -> FastAPI:
     """A model that only writes text has no `service`."""
     version = importlib.metadata.version("talkport")
@@ -41,10 +45,10 @@ def make_app(
     )
     for kind in ApiError, TalkportError, HTTPException, ClientDisconnect, OSError, Exception:
         app.add_exception_handler(kind, _error_response)
-    model_fields = _describe(models)
+    model_fields = _describe(tts)
     if service:
         _add_speech_routes(app, service, gate)
-    chat = ChatService(models, settings).respond
+    chat = ChatService(tts, settings).respond
     app.post("/v1/chat/completions", name="chat", openapi_extra=_body(ChatRequest))(chat)
 
     @app.get("/v1/models")
@@ -64,7 +68,7 @@ def make_app(
     @app.head("/ready", include_in_schema=False)
     @app.get("/ready")  # which the gate refuses while draining
     async def alive() -> dict[str, str]:
-        if not all(model.worker.healthy for model in models.present):
+        if not tts.status().healthy:
             raise ApiError(503, "model_failed", "The model has failed. Restart the server.")
         return {"status": "ok"}
 
@@ -123,11 +127,11 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
         return voices.delete(name)
 
 
-def _describe(models: Models) -> dict[str, Any]:
-    speech = models.speech.manifest if models.speech else None
+def _describe(tts: Synthesizer) -> dict[str, Any]:
+    speech = tts.manifest if tts.can_speak else None
     test_voice = speech.voices.test_voice if speech else None
     return {
-        "id": models.present[0].manifest.source.name,
+        "id": tts.name,
         "object": "model",
         "owned_by": "talkport",
         "created": int(time.time()),

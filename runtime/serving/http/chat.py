@@ -3,25 +3,21 @@
 import asyncio
 import base64
 import collections
-import contextlib
-import functools
 import json
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
+from talkport import Chat, Reply, Sampling, Synthesizer
 from talkport.errors import InputError
 from talkport.runtime.audio.encoder import AudioEncoder
-from talkport.runtime.chat.model import Models
-from talkport.runtime.chat.stream import Chat, Reply
-from talkport.runtime.options import Sampling, SpeechOptions
-from talkport.runtime.results import CUT_SHORT
+from talkport.runtime.reader import in_thread
+from talkport.runtime.results import CUT_SHORT, NO_THINKER
 from talkport.runtime.serving.http.chat_fields import AudioFields, ChatRequest
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import parse_json
@@ -43,20 +39,19 @@ _PREPARING = 2  # requests whose media are decoded at once
 # Three samples are eight base64 characters, so that clients may join the pieces before decoding.
 _WHOLE_BYTES = 6
 
-T = TypeVar("T")
-
 
 class ChatService:
     """What the route's requests share."""
 
-    def __init__(self, models: Models, settings: Settings) -> None:
-        self.models, self._limits, self._strict = models, settings.limits, settings.strict
+    def __init__(self, tts: Synthesizer, settings: Settings) -> None:
+        self.tts, self._limits, self._strict = tts, settings.limits, settings.strict
         self.preparing = asyncio.Semaphore(_PREPARING)
         # By id. A client refers to a spoken reply by that alone in the turns that follow.
         self._transcripts: collections.OrderedDict[str, str] = collections.OrderedDict()
 
     async def respond(self, request: Request) -> Response:
-        self.models.need_thinker()
+        if not self.tts.can_chat:
+            raise InputError(NO_THINKER)
         request, uploads = limited(request, self._limits.upload), {}
         if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             async with request.form(max_files=64, max_part_size=self._limits.upload) as form:
@@ -94,11 +89,9 @@ class _ChatResponse(Response):
     def __init__(self, service: ChatService, fields: ChatRequest, uploads: Mapping[str, bytes]):
         super().__init__()
         self._service, self._fields, self._uploads = service, fields, uploads
-        self._thinker, self._audio = service.models.need_thinker(), fields.audio or AudioFields()
-        self._thread = ThreadPoolExecutor(1, "talkport-chat")
+        self._tts, self._audio = service.tts, fields.audio or AudioFields()
         name, now = secrets.token_hex(12), int(time.time())
-        model = self._thinker.manifest.source.name
-        self._header = {"id": f"chatcmpl-{name}", "created": now, "model": model}
+        self._header = {"id": f"chatcmpl-{name}", "created": now, "model": self._tts.name}
         self._audio_id, self._expiry = f"audio_{name}", now + _TRANSCRIPT_SECONDS
         self._started = False
 
@@ -113,17 +106,15 @@ class _ChatResponse(Response):
             if not self._started:
                 raise
             await self._write(event({"error": api_error(error).fields}), more=False)
-        finally:
-            self._thread.shutdown(wait=False)
 
     async def _whole(self) -> None:
-        async with self._chatting() as chat:
+        with await self._open() as chat:
             reply = await self._finish(chat)
         message: dict[str, Any] = {"role": "assistant", "content": reply.text, "refusal": None}
         if reply.speech:
             encoder = self._encoder(self._audio.format, whole=True)
-            await self._blocking(encoder.encode, reply.speech.audio)
-            data = base64.b64encode(await self._blocking(encoder.finish)).decode()
+            await asyncio.to_thread(encoder.encode, reply.speech.audio)
+            data = base64.b64encode(await asyncio.to_thread(encoder.finish)).decode()
             audio = {"id": self._audio_id, "expires_at": self._expiry, "transcript": reply.text}
             message = message | {"audio": audio | {"data": data}}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
@@ -135,45 +126,43 @@ class _ChatResponse(Response):
     async def _stream(self) -> None:
         fields, held = self._fields, b""
         form = self._audio.format if "format" in self._audio.model_fields_set else "pcm16"
-        async with self._chatting() as chat:
+        with await self._open() as chat:
             encoder = self._encoder(form, whole=False) if fields.wants_speech else None
-            while chunk := await self._blocking(next, chat, None):
+            async for chunk in chat:
                 if chunk.text:
                     spoken = {"audio": {"transcript": chunk.text}}
                     await self._delta({"content": chunk.text} | (spoken if encoder else {}))
                 elif encoder:
-                    held += await self._blocking(encoder.encode, chunk.audio)
+                    held += await asyncio.to_thread(encoder.encode, chunk.audio)
                     whole = len(held) - len(held) % _WHOLE_BYTES
                     await self._sound(held[:whole])
                     held = held[whole:]
             reply = await self._finish(chat)
         if encoder:
-            await self._sound(held + await self._blocking(encoder.finish))
+            await self._sound(held + await asyncio.to_thread(encoder.finish))
             await self._delta({"audio": {"expires_at": self._expiry}})
         await self._delta({}, _finish_reason(reply))
         if fields.stream_options.include_usage:
             await self._chunk({"choices": [], "usage": _usage(reply)})
         await self._write(b"data: [DONE]\n\n", more=False)
 
-    @contextlib.asynccontextmanager
-    async def _chatting(self) -> AsyncIterator[Chat]:
+    async def _open(self) -> Chat:
         async with self._service.preparing:
-            chat = await self._blocking(self._start)
-        with chat:
-            yield chat
+            return await in_thread(self._start)
 
     def _start(self) -> Chat:
         fields, voice = self._fields, self._audio.voice or self._fields.speaker
         given = fields.model_dump(include={"seed", "temperature", "top_k", "top_p", "greedy"})
         speaker = voice if fields.wants_speech and not is_default_voice(voice) else None
         with noting_ignored_options(None), redirected_warnings(lambda message: None):
-            return self._thinker.chat(
+            return self._tts.chat(
                 fields.messages,
-                SpeechOptions(speaker=speaker, sampling=Sampling(**given)),
+                speaker=speaker,
+                sampling=Sampling(**given),
                 speech=fields.wants_speech,
                 audio_in_video=fields.audio_in_video,
                 max_tokens=fields.max_completion_tokens or fields.max_tokens,
-                find=self._find,
+                read_media=self._find,
             )
 
     def _find(self, name: str) -> bytes:
@@ -185,19 +174,14 @@ class _ChatResponse(Response):
         return self._uploads[name.removeprefix(_UPLOAD)]
 
     async def _finish(self, chat: Chat) -> Reply:
-        reply = await self._blocking(chat.result)
+        reply = await in_thread(chat.result)
         if reply.speech:
             self._service.remember(self._audio_id, reply.text)
         return reply
 
     def _encoder(self, form: str, *, whole: bool) -> AudioEncoder:
-        rate = self._service.models.need_speech().manifest.audio.sample_rate
+        rate = self._tts.sample_rate
         return AudioEncoder(f".{form.removesuffix('16')}", rate, None, whole=whole)
-
-    async def _blocking(self, function: Callable[..., T], *arguments: object) -> T:
-        return await asyncio.wrap_future(
-            self._thread.submit(functools.partial(function, *arguments))
-        )
 
     async def _sound(self, data: bytes) -> None:
         if data:

@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
 from typing import NoReturn
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocketState
 
+from talkport import FLUSH
 from talkport.runtime.options import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
 from talkport.runtime.serving.http.responses import receive_message
 from talkport.runtime.serving.http.speaking import Speaking, SpeechService
-from talkport.runtime.text.feed import FLUSH
 
 _CLOSE_CODES = {429: status.WS_1013_TRY_AGAIN_LATER, 500: status.WS_1011_INTERNAL_ERROR}
 
@@ -28,7 +27,6 @@ class LiveSession:
 
     def __init__(self, socket: WebSocket, service: SpeechService) -> None:
         self._socket, self._service, self._settings = socket, service, service.settings
-        self._fragments: asyncio.Queue[str | None] = asyncio.Queue()
 
     async def run(self) -> None:
         with contextlib.suppress(WebSocketDisconnect, ClientDisconnect):
@@ -36,7 +34,7 @@ class LiveSession:
             try:
                 with self._service.metrics.counting_failure():
                     speaking = Speaking(await self._start(), self._audio)
-                done = await self._service.speak(self._text(), speaking, self._listen)
+                done = await self._service.speak(speaking, lambda: self._listen(speaking))
             except _Cancelled:
                 done = {"type": "speech.audio.done", "finish_reason": "cancelled"}
             except ApiError as error:
@@ -63,11 +61,7 @@ class LiveSession:
         with contextlib.suppress(WebSocketDisconnect):  # `_listen` hears of it too, and cancels
             await self._socket.send_bytes(data)
 
-    async def _text(self) -> AsyncIterator[str]:
-        while (fragment := await self._fragments.get()) is not None:
-            yield fragment
-
-    async def _listen(self) -> NoReturn:
+    async def _listen(self, speaking: Speaking) -> NoReturn:
         characters, ended = 0, False
         while True:
             # A misspelt field here would be words left unsaid.
@@ -80,9 +74,8 @@ class LiveSession:
                 )
                 raise ApiError(400, "invalid_request", advice)
             self._settings.limits.check_text(characters := characters + len(message.text), "text")
-            if message.text:
-                self._fragments.put_nowait(message.text)
+            speaking.push(message.text)
             if ended := message.type == "speech.text.done":
-                self._fragments.put_nowait(None)
+                speaking.push(None)
             elif message.type == "speech.text.flush":
-                self._fragments.put_nowait(FLUSH)
+                speaking.push(FLUSH)

@@ -9,9 +9,8 @@ from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Met
 from prometheus_client.registry import Collector
 from starlette.requests import ClientDisconnect
 
+from talkport import Synthesizer
 from talkport.runtime.audio.clock import PlaybackClock
-from talkport.runtime.chat.model import Thinker
-from talkport.runtime.model import Model
 from talkport.runtime.serving import metrics
 from talkport.runtime.serving.http.errors import api_error
 
@@ -21,7 +20,7 @@ _BATCH_SIZES = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256
 class Metrics:
     """One server's registry."""
 
-    def __init__(self, model: Model | Thinker, open_requests: Callable[[], int]) -> None:
+    def __init__(self, tts: Synthesizer, open_requests: Callable[[], int]) -> None:
         prometheus.disable_created_metrics()  # for the whole process: the library has no other way  # type: ignore[no-untyped-call]
         self._registry = registry = prometheus.CollectorRegistry()
         self._first_audio = prometheus.Histogram(
@@ -34,7 +33,7 @@ class Metrics:
         prometheus.Gauge(
             "talkport_open_requests", "Speaking, waiting or uploading.", registry=registry
         ).set_function(open_requests)
-        registry.register(_SchedulerLoad(model))
+        registry.register(_SchedulerLoad(tts))
         prometheus.ProcessCollector(registry=registry)
 
     def deliver(self, clock: PlaybackClock, route: str, seconds: float) -> None:
@@ -67,15 +66,15 @@ class Metrics:
 
 
 class _SchedulerLoad(Collector):
-    def __init__(self, model: Model | Thinker) -> None:
-        self._model = model
+    def __init__(self, tts: Synthesizer) -> None:
+        self._tts = tts
 
     def collect(self) -> Iterator[Metric]:
-        load, rows = self._model.worker.load(), self._model.manifest.limits.max_batch
-        yield GaugeMetricFamily("talkport_rows", "The bundle's largest batch.", rows)
-        yield GaugeMetricFamily(*metrics.ROWS_HELD, load.rows_held)
-        yield GaugeMetricFamily(*metrics.QUEUED, load.queued)
-        steps = load.batch_sizes
+        status = self._tts.status()
+        yield GaugeMetricFamily("talkport_rows", "The bundle's largest batch.", status.rows)
+        yield GaugeMetricFamily(*metrics.ROWS_HELD, status.rows_held)
+        yield GaugeMetricFamily(*metrics.QUEUED, status.queued)
+        steps = status.batch_sizes
         buckets = [
             (str(float(most)), sum(count for size, count in steps.items() if size <= most))
             for most in _BATCH_SIZES

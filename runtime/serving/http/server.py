@@ -11,8 +11,8 @@ import uvicorn
 import websockets  # noqa: F401
 from starlette.middleware.cors import CORSMiddleware
 
+from talkport import Synthesizer
 from talkport.errors import TalkportError
-from talkport.runtime.chat.model import Models
 from talkport.runtime.serving.http.access import REQUEST_ID, with_request_ids
 from talkport.runtime.serving.http.app import make_app
 from talkport.runtime.serving.http.errors import log
@@ -44,11 +44,11 @@ def listen(host: str, port: int) -> socket.socket:
 class Server(uvicorn.Server):
     """Drains by itself: uvicorn would drop WebSockets and stop answering probes at once."""
 
-    def __init__(self, models: Models, settings: Settings) -> None:
+    def __init__(self, tts: Synthesizer, settings: Settings) -> None:
         self._gate = gate = Gate(settings)
-        metrics, limits = Metrics(models.present[0], lambda: gate.open_requests), settings.limits
-        service = SpeechService(models.speech, metrics, settings) if models.speech else None
-        app = gate.guard(make_app(models, service, metrics, gate, settings), metrics)
+        metrics, limits = Metrics(tts, lambda: gate.open_requests), settings.limits
+        service = SpeechService(tts, metrics, settings) if tts.can_speak else None
+        app = gate.guard(make_app(tts, service, metrics, gate, settings), metrics)
         if settings.origins:
             shown = [REQUEST_ID, IGNORED]
             app = CORSMiddleware(app, settings.origins, ["*"], ["*"], expose_headers=shown)

@@ -2,57 +2,64 @@
 
 import asyncio
 import contextlib
-import contextvars
-import functools
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
+from talkport import Chunk, Segment, Stream, Synthesizer
 from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.audio.encoder import AudioEncoder
 from talkport.runtime.audio.files import check_sample_rate
-from talkport.runtime.model import Model
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.pipeline import Pipeline, Spoken
-from talkport.runtime.prompts.text_source import TextSource
+from talkport.runtime.reader import in_thread
 from talkport.runtime.serving.http.errors import ApiError, warn_once
 from talkport.runtime.serving.http.fields import SpeechFields
-from talkport.runtime.serving.http.invented import InventedVoices
 from talkport.runtime.serving.http.metrics import Metrics
 from talkport.runtime.serving.http.responses import first_to_end
 from talkport.runtime.serving.http.settings import Settings
 from talkport.runtime.serving.http.voices import Voices
 from talkport.runtime.text.cleaning import clean
-from talkport.runtime.text.feed import Text
-from talkport.runtime.text.inbox import Inbox
 from talkport.runtime.text.languages import language_name
+from talkport.types import Array
 from talkport.warnings import ignore, noting_ignored_options, redirected_warnings
 
 # Bare samples do not say their rate, and these are what their clients assume.
 _USUAL_RATES = {"pcm": 24000, "mulaw": 8000, "alaw": 8000}
+_SHORT_CHUNK = 4096  # samples
 _NOTHING_TO_SAY = "..."  # which gives a short silence, where the library refuses a blank text
-
-
-class Segment(NamedTuple):
-    """Some text, and the seconds of the speech between which it is said."""
-
-    text: str
-    start: float
-    end: float
 
 
 @dataclass
 class Speaking:
-    """One speech: where it goes, and how far it has got."""
+    """One speech: its text, where it goes, and how far it has got."""
 
     fields: SpeechFields
     deliver: Callable[[bytes], Awaitable[None]]
+    text: str | None = None  # None: it is pushed
     whole: bool = False  # nothing is delivered before the end, so a runaway can be tried again
     on_sentence: Callable[[Segment], Awaitable[None]] | None = None
     ignored: list[str] = field(default_factory=list)  # fields that have no meaning here
+    stream: Stream | None = None
+    blank_allowed = False  # and nothing but blanks has been pushed
+    backlog: list[str | None] = field(default_factory=list)  # pushed before there is a stream
     open_segment = Segment("", 0, 0)
     tokens = frames = 0
+
+    def push(self, fragment: str | None) -> None:
+        """None ends the text."""
+        self.backlog.append(fragment)
+        self.pass_on()
+
+    def pass_on(self) -> None:
+        if self.stream:
+            backlog, self.backlog = self.backlog, []
+            for fragment in backlog:
+                if fragment is None:
+                    self.stream.add_text(_NOTHING_TO_SAY * self.blank_allowed)
+                    self.stream.finish()
+                else:
+                    self.blank_allowed = self.blank_allowed and not clean(fragment)
+                    self.stream.add_text(fragment)
 
     @property
     def usage(self) -> dict[str, int]:
@@ -63,24 +70,21 @@ class Speaking:
 class SpeechService:
     """What the routes share. A default or an alias that could not be spoken raises at the start."""
 
-    def __init__(self, model: Model, metrics: Metrics, settings: Settings) -> None:
-        self.model, self.metrics, self.settings = model, metrics, settings
-        self.voices, self._invented = Voices(model, settings), InventedVoices(model)
+    def __init__(self, tts: Synthesizer, metrics: Metrics, settings: Settings) -> None:
+        self.tts, self.metrics, self.settings = tts, metrics, settings
+        self.voices = Voices(tts, settings)
         for name in None, *settings.aliases:
             with noting_ignored_options(None), redirected_warnings(warn_once):
-                self._start("Hello.", SpeechFields(voice=name), by_sentence=False)
+                self._open("Hello.", SpeechFields(voice=name))
 
     def check(self, fields: SpeechFields) -> list[str]:
         """Raises what a speech with these fields would, or names those that it would ignore."""
         with self._noting(ignored := fields.unknown):
-            self._start("Hello.", fields, by_sentence=False)
+            self._open("Hello.", fields)
         return ignored
 
     async def speak(
-        self,
-        text: str | AsyncIterable[str],
-        speaking: Speaking,
-        watch_client: Callable[[], Coroutine[Any, Any, NoReturn]],
+        self, speaking: Speaking, watch_client: Callable[[], Coroutine[Any, Any, NoReturn]]
     ) -> dict[str, Any]:
         """Deliver the audio, and return the event that ends it.
 
@@ -88,80 +92,60 @@ class SpeechService:
         Nothing is delivered before the request has been checked and has got a row. Speech that
         fails or is cut raises `ApiError`, and its audio is left without the format's ending.
         """
-        with self.metrics.counting_failure():
-            done = await first_to_end(self._speak(text, speaking), watch_client())
+        # The stream's warnings are in its `cuts`.
+        with self.metrics.counting_failure(), redirected_warnings(lambda message: None):
+            done = await first_to_end(self._speak(speaking), watch_client())
         self.metrics.note_outcome("finished")
         return done
 
-    async def _speak(self, text: str | AsyncIterable[str], speaking: Speaking) -> dict[str, Any]:
-        clock, route = PlaybackClock(), "speech" if isinstance(text, str) else "live"
-        encoder = await asyncio.to_thread(self._encoder, speaking)
+    async def _speak(self, speaking: Speaking) -> dict[str, Any]:
+        clock, route = PlaybackClock(), "live" if speaking.text is None else "speech"
+        encoder, stream = await in_thread(lambda: self._start(speaking))
         try:
-            async with self._running(self._source(text), speaking, encoder) as (pipeline, parts):
-                async for part, data in parts:
-                    segment = self._advance(speaking, part)
-                    self.metrics.deliver(
-                        clock, route, len(part.chunk.audio) / part.chunk.sample_rate
-                    )
-                    if data:
-                        await speaking.deliver(data)
-                    if segment and speaking.on_sentence:
-                        await speaking.on_sentence(segment)
-            if pipeline.cuts:
-                raise ApiError(500, "speech_cut", pipeline.cuts[0])
+            speaking.stream, speaking.blank_allowed = stream, not self.settings.strict
+            speaking.pass_on()
+            async for chunk in stream:
+                data = await _encode(encoder, chunk.audio)
+                segment = self._advance(speaking, chunk)
+                self.metrics.deliver(clock, route, chunk.duration)
+                if data:
+                    await speaking.deliver(data)
+                if segment and speaking.on_sentence:
+                    await speaking.on_sentence(segment)
+            if stream.cuts:
+                raise ApiError(500, "speech_cut", stream.cuts[0])
             if data := await asyncio.to_thread(encoder.finish):
                 await speaking.deliver(data)
         finally:
+            stream.cancel()
             asyncio.get_running_loop().run_in_executor(None, encoder.discard)
-        done = {"type": "speech.audio.done", "finish_reason": pipeline.finish_reason}
-        return done | {
-            "seed": pipeline.seed,
-            "seconds": speaking.open_segment.end,
-            "usage": speaking.usage,
-        }
+        ending = {"finish_reason": stream.finish_reason, "seed": stream.seed}
+        totals = {"seconds": speaking.open_segment.end, "usage": speaking.usage}
+        return {"type": "speech.audio.done"} | ending | totals
 
-    def _advance(self, speaking: Speaking, part: Spoken) -> Segment | None:
-        """The segment that this part ends, if it does."""
-        _, start, end = speaking.open_segment
-        end += len(part.chunk.audio) / part.chunk.sample_rate
-        speaking.open_segment, speaking.frames = (
-            Segment(part.text, start, end),
-            speaking.frames + len(part.chunk.codes),
-        )
-        if not part.reason:
+    def _advance(self, speaking: Speaking, chunk: Chunk) -> Segment | None:
+        """The segment that this chunk ends, if it does."""
+        start, end = speaking.open_segment.start, speaking.open_segment.end + chunk.duration
+        speaking.open_segment = segment = Segment(chunk.text, start, end)
+        speaking.frames += len(chunk.codes)
+        if not chunk.ends_segment:
             return None
-        speaking.tokens += len(self.model.prompts.encode(part.text))
+        speaking.tokens += self.tts.count_tokens(chunk.text)
         speaking.open_segment = Segment("", end, end)
-        return Segment(part.text, start, end)
+        return segment
 
-    @contextlib.asynccontextmanager
-    async def _running(
-        self, text: Text, speaking: Speaking, encoder: AudioEncoder
-    ) -> AsyncIterator[tuple[Pipeline, AsyncIterator[tuple[Spoken, bytes]]]]:
-        """All that blocks happens on a thread of the speech's own."""
-        thread = ThreadPoolExecutor(1, "talkport-speech")
-        with redirected_warnings(lambda message: None):  # they are in `pipeline.cuts`
-            context = contextvars.copy_context()
-
-        def start() -> Pipeline:
-            speaking.ignored += speaking.fields.unknown
-            with self._noting(speaking.ignored):
-                return self._start(text, speaking.fields, by_sentence=bool(speaking.on_sentence))
-
-        async def read(pipeline: Pipeline) -> AsyncIterator[tuple[Spoken, bytes]]:
-            encoded = (
-                (part, encoder.encode(part.chunk.audio) if len(part.chunk.audio) else b"")
-                for part in pipeline.run(retry=speaking.whole)
-            )
-            next_part = functools.partial(next, encoded, None)
-            while part := await asyncio.wrap_future(thread.submit(context.run, next_part)):
-                yield part
-
-        with contextlib.ExitStack() as stack:
-            stack.callback(thread.shutdown, wait=False)
-            pipeline = await asyncio.wrap_future(thread.submit(start))
-            stack.callback(pipeline.end, "cancelled")
-            yield pipeline, read(pipeline)
+    def _start(self, speaking: Speaking) -> tuple[AudioEncoder, Stream]:
+        text, fields = speaking.text, speaking.fields
+        if not (text is None or self.settings.strict or clean(text)):
+            text = _NOTHING_TO_SAY
+        form, rate = fields.response_format, fields.sample_rate
+        check_sample_rate(f".{form}", rate)
+        speaking.ignored += fields.unknown
+        with self._noting(speaking.ignored):
+            by_sentence = bool(speaking.on_sentence)
+            stream = self._open(text, fields, retry=speaking.whole, by_sentence=by_sentence)
+        rates = self.tts.sample_rate, rate or _USUAL_RATES.get(form)
+        return AudioEncoder(f".{form}", *rates, whole=speaking.whole), stream
 
     @contextlib.contextmanager
     def _noting(self, ignored: list[str]) -> Iterator[None]:
@@ -171,29 +155,16 @@ class SpeechService:
         ):
             yield
 
-    def _source(self, text: str | AsyncIterable[str]) -> Text:
-        if isinstance(text, str):
-            return text if self.settings.strict or clean(text) else _NOTHING_TO_SAY
-        return Inbox(
-            text if self.settings.strict else _never_blank(text), asyncio.get_running_loop()
-        )
-
-    def _start(self, text: Text, fields: SpeechFields, *, by_sentence: bool) -> Pipeline:
-        model, persona = self.model, self.voices.persona(fields.voice)
+    def _open(self, text: str | None, fields: SpeechFields, **manner: Any) -> Stream:
+        persona = self.voices.persona(fields.voice)
         given = fields.options() | self.voices.options(persona.voice)
         given["instruct"] = given["instruct"] or persona.instructions
         given["language"] = self._known_language(given["language"]) or persona.language
-        options = SpeechOptions.from_flat(given)
-        voice = model.find_voice(options) if options.voice else None
-        is_dialogue = isinstance(text, str) and model.prompts.family.speaker_tag.search(text)
-        if not (voice or is_dialogue):
-            model.prompts.inputs(options)  # which refuses bad ones before a voice is made for them
-            voice = self._invented.find(options.instruct)
-        source = TextSource(model.prompts, text, options, voice, by_sentence=by_sentence)
-        return Pipeline(model, source, options)
+        options = vars(SpeechOptions.from_flat(given))
+        return self.tts.open(text, **options, **manner, fixed_voice=True)
 
     def _known_language(self, language: str | None) -> str | None:
-        known = self.model.manifest.voices.languages
+        known = self.tts.languages
         if (
             language is None
             or self.settings.strict
@@ -203,19 +174,9 @@ class SpeechService:
         ignore("This model does not know a language that was asked for", "it", "language")
         return None
 
-    def _encoder(self, speaking: Speaking) -> AudioEncoder:
-        form, rate = speaking.fields.response_format, speaking.fields.sample_rate
-        check_sample_rate(f".{form}", rate)
-        own_rate = self.model.manifest.audio.sample_rate
-        return AudioEncoder(
-            f".{form}", own_rate, rate or _USUAL_RATES.get(form), whole=speaking.whole
-        )
 
-
-async def _never_blank(fragments: AsyncIterable[str]) -> AsyncIterator[str]:
-    blank = True
-    async for fragment in fragments:
-        blank = blank and not clean(fragment)
-        yield fragment
-    if blank:
-        yield _NOTHING_TO_SAY
+async def _encode(encoder: AudioEncoder, audio: Array) -> bytes:
+    """A first chunk is short, and would take longer to hand to a thread than to encode."""
+    if len(audio) > _SHORT_CHUNK:
+        return await asyncio.to_thread(encoder.encode, audio)
+    return encoder.encode(audio) if len(audio) else b""

@@ -20,13 +20,14 @@ class SpeechResponse(Response):
         super().__init__()
         self._service, self._fields = service, fields
         self._events, self._whole = fields.stream_format == "sse", _is_whole(fields, http_version)
-        self._speaking, self._started = Speaking(fields, self._audio, self._whole), False
+        self._speaking = Speaking(fields, self._audio, fields.input, self._whole)
+        self._started = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hang_up = functools.partial(until_hang_up, receive)
-        self._send, fields = send, self._fields
+        self._send = send
         try:
-            last = await self._service.speak(fields.input, self._speaking, hang_up)
+            last = await self._service.speak(self._speaking, hang_up)
         except ClientDisconnect:
             return
         except ApiError as error:

@@ -17,16 +17,13 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
+from talkport import Synthesizer, Voice
 from talkport.errors import InputError, TalkportError
 from talkport.files import atomic_file
 from talkport.runtime.audio.clips import decode_clip
-from talkport.runtime.model import Model
-from talkport.runtime.options import SpeechOptions
-from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.serving.http.errors import ApiError, warn_once
 from talkport.runtime.serving.http.settings import Persona, Settings
-from talkport.runtime.voices.cloning import CANNOT_CLONE
-from talkport.runtime.voices.voice import Voice
+from talkport.runtime.voices.voice import CANNOT_CLONE
 
 DEFAULT = "default"
 # These mean the default voice too, until one is registered under the name.
@@ -47,8 +44,8 @@ class _Record(msgspec.Struct):
 class Voices:
     """Each model's voices have a subfolder, since they fit no other."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
-        self._model, self._manifest = model, model.manifest
+    def __init__(self, tts: Synthesizer, settings: Settings) -> None:
+        self._tts, self._manifest = tts, tts.manifest
         self._top, self._default = settings.voices, settings.default
         self._folder = self._top / self._manifest.fingerprint[:16]
         self._aliases = {_key(name): persona for name, persona in settings.aliases.items()}
@@ -110,11 +107,9 @@ class Voices:
             voice = self._read_upload(clip)
         else:
             longest = cloning.max_samples / cloning.sample_rate
-            voice = self._model.clone(
-                decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES), text
-            )
+            voice = self._tts.clone(decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES), text)
         # This raises if the clip leaves no room to speak.
-        Pipeline.for_text(self._model, "Hello.", SpeechOptions(voice=voice))
+        self._tts.open("Hello.", voice=voice)
         record, path = _Record(name, int(time.time()), consent), self._record(name)
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +152,7 @@ class Voices:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder) / "upload.voice").write_bytes(data)
             try:
-                return self._model.cloner.load(path)
+                return self._tts.load_voice(path)
             except InputError as error:
                 raise InputError(str(error).replace(str(path), "The upload")) from error
 
@@ -166,7 +161,7 @@ class Voices:
         found = {}
         for path in self._top.glob("*.voice"):
             try:
-                self._model.cloner.load(path)
+                self._tts.load_voice(path)
             except InputError as error:
                 warn_once(f"{path.name} is not served. {error}")
             else:
@@ -175,7 +170,7 @@ class Voices:
 
     def _load(self, path: Path) -> Voice:
         try:
-            return self._model.cloner.load(path)
+            return self._tts.load_voice(path)
         except InputError as error:  # not the client's fault, nor its business where the file is
             raise TalkportError(str(error)) from error
 

@@ -14,14 +14,12 @@ from typing import Any, TypeVar
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from talkport import load
 from talkport.engines.cores import usable_cores
 from talkport.engines.kernels import choose_kernels
 from talkport.errors import BusyError, EngineError, InputError, TalkportError
 from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.checks.sample_text import sample_text
-from talkport.runtime.model import Model
-from talkport.runtime.options import Sampling, SpeechOptions
-from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.serving import MAX_QUEUE
 from talkport.runtime.serving.metrics import Outcome
 from talkport.runtime.serving.triton.inputs import read_request, refuse_parameters
@@ -29,7 +27,6 @@ from talkport.runtime.serving.triton.metrics import Metrics
 from talkport.runtime.serving.triton.repository import BUNDLE_FOLDER, VOICES_FOLDER
 from talkport.runtime.serving.triton.responder import Responder
 from talkport.runtime.serving.triton.voices import SUFFIX, SavedVoices
-from talkport.runtime.stream import Stream
 from talkport.warnings import noting_ignored_options, redirected_warnings
 
 Default = TypeVar("Default")
@@ -58,7 +55,7 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> None:
         """Returns at once, since Triton gives an instance no request while it executes."""
         for request in requests:
-            sample_rate = self._model.manifest.audio.sample_rate
+            sample_rate = self._tts.sample_rate
             responder = Responder(request.get_response_sender(), sample_rate)
             # The tensors lie in memory that Triton shares only until this returns.
             tensors = {tensor.name(): tensor.as_numpy().copy() for tensor in request.inputs()}
@@ -72,7 +69,7 @@ class TritonPythonModel:
             thread.join()
         self._closed.set()
         self._watcher.join()
-        self._model.close()
+        self._tts.close()
         del self._metrics  # any later, it would wait for ever for Triton to answer
 
     def _load(self, args: Mapping[str, str]) -> None:
@@ -82,20 +79,25 @@ class TritonPythonModel:
         device = int(args["model_instance_device_id"]) if on_gpu else None
         threads = _parameter(config, "threads", _share_of_cores(config))
         max_queue = _parameter(config, "max_queue", MAX_QUEUE)
-        self._model = Model(folder / BUNDLE_FOLDER, threads, device, max_queue=max_queue)
-        manifest = self._model.manifest
+        self._tts = load(
+            folder / BUNDLE_FOLDER,
+            threads=threads,
+            device=device,
+            max_queue=max_queue,
+            thinker=False,
+        )
+        manifest = self._tts.manifest
         pb_utils.Logger.log_info(f"{args['model_name']} has kernels: {choose_kernels(manifest)}")
         self._voices = SavedVoices(sorted((folder / VOICES_FOLDER).glob(f"*{SUFFIX}")), manifest)
         with redirected_warnings(lambda message: None):  # nobody hears the warm-up
-            options = SpeechOptions(sampling=Sampling(seed=0), max_frames=_WARM_UP_FRAMES)
-            list(Stream(Pipeline.for_text(self._model, sample_text(manifest), options)))
+            list(self._tts.stream(sample_text(manifest), seed=0, max_frames=_WARM_UP_FRAMES))
 
     def _watch(self) -> None:
         while not self._closed.wait(_POLL_SECONDS):
             for responder in self._open.copy():
                 responder.pass_on_cancellation()
-            load = self._model.worker.load()
-            self._metrics.note_load(load.rows_held, load.queued)
+            status = self._tts.status()
+            self._metrics.note_load(status.rows_held, status.queued)
 
     def _serve(self, responder: Responder, tensors: dict[str, Any], parameters: str) -> None:
         clock = PlaybackClock()
@@ -121,19 +123,20 @@ class TritonPythonModel:
         self, responder: Responder, tensors: dict[str, Any], clock: PlaybackClock
     ) -> tuple[Outcome, str]:
         """The outcome and, unless the speech was finished, an error's message."""
+        text, options = read_request(tensors, self._voices)
         with noting_ignored_options(None):
-            pipeline = Pipeline.for_text(self._model, *read_request(tensors, self._voices))
-        with Stream(pipeline) as stream:
+            stream = self._tts.open(text, **vars(options))
+        with stream:
             responder.stream = stream
             for chunk in stream:
-                clock.deliver(len(chunk.audio) / chunk.sample_rate)
+                clock.deliver(chunk.duration)
                 if len(chunk.audio):
                     responder.send_audio(chunk.audio)
         if (reason := stream.finish_reason) in (None, "cancelled"):
             return "cancelled", "The request was cancelled."
         responder.send_reason(str(reason))
-        if pipeline.cuts:
-            return "cut", pipeline.cuts[0]  # an error too, for clients that take only the audio
+        if stream.cuts:
+            return "cut", stream.cuts[0]  # an error too, for clients that take only the audio
         return "finished", ""
 
 

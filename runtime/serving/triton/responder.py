@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
+from talkport import Stream
 from talkport.runtime.serving.metrics import Outcome
-from talkport.runtime.stream import Stream
 from talkport.types import Array
 
 _FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL

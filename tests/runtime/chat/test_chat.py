@@ -37,8 +37,8 @@ def writer(bundles):
 
 
 def assert_idle(model):
-    workers = [part.worker for part in model._models.present]
-    wait_until(lambda: not any(w.load().rows_held or w.load().queued for w in workers))
+    workers = [part.worker for part in model._parts]
+    wait_until(lambda: not any(w.status().rows_held or w.status().queued for w in workers))
 
 
 def test_chunks_join_to_the_reply_and_split_no_character(model):
@@ -55,7 +55,7 @@ def test_speech_starts_while_the_thinker_has_written_only_a_few_tokens(model):
     step = ThinkerRunner.step
 
     def stalling(runner, rows):
-        if len(runner._thoughts[rows[0]].tokens) < 4:
+        if len(runner._requests[rows[0]].tokens) < 4:
             step(runner, rows)
 
     with mock.patch.object(ThinkerRunner, "step", stalling), model.chat(ENDLESS) as chat:
@@ -116,20 +116,20 @@ def test_conversations_past_the_room_for_them_are_computed_again_and_still_right
 def test_cancelling_frees_the_rows_of_both_models(model, how):
     for _ in range(6):  # more than there are rows
         chat = model.chat(ENDLESS)
-        thought = chat._thought
+        request = chat._request
         next(chunk for chunk in chat if len(chunk.audio))
         if how == "close":
             chat.close()
             assert list(chat) == []
         del chat
         gc.collect()
-        assert thought.outcome == "cancelled"
+        assert request.outcome == "cancelled"
     assert_idle(model)
 
 
 def test_closing_a_chat_that_has_ended_keeps_its_reply(writer):
     with writer.chat("Hello", max_tokens=5) as chat:
-        wait_until(lambda: chat._thought.finished)
+        wait_until(lambda: chat._request.finished)
     assert (len(chat.result().tokens), chat.result().finish_reason) == (5, "max_tokens")
 
 
@@ -143,7 +143,7 @@ def test_closing_the_model_fails_an_open_chat(model):
 
 def test_a_full_queue_refuses_at_once(bundles):
     with talkport.load(bundles("omni-text", context=CONTEXT), max_queue=0) as writer:
-        with writer._models.thinker.worker.turns:
+        with writer._thinker.worker.turns:
             chats = [writer.chat("Hello", max_tokens=2) for _ in range(4)]
             with pytest.raises(BusyError):
                 writer.chat("Hello")
@@ -222,3 +222,17 @@ def test_chatting_imports_no_export_library(bundles):
     )
     line = [sys.executable, "-c", script, bundles("omni-chat", **WHOLE)]
     assert subprocess.check_output(line).strip() == b"set()"
+
+
+@pytest.mark.filterwarnings("ignore:The speech was cut")
+@pytest.mark.parametrize("given", [7, None])
+def test_a_reply_has_the_seed_that_gives_it_again(model, given):
+    def reply(seed):
+        sampling = talkport.Sampling(seed=seed, temperature=1)
+        return model.chat("Hi.", sampling=sampling, max_tokens=6, max_frames=4).result()
+
+    first = reply(given)
+    again = reply(first.speech.seed)
+    assert first.speech.seed == (given or again.speech.seed) != 0
+    assert (again.text, again.speech.pcm) == (first.text, first.speech.pcm)
+    assert first.speech.text == first.text

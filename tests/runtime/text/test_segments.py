@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from talkport.runtime.audio.pauses import Pauses
 from talkport.runtime.text.boundaries import CLAUSE, PARAGRAPH, SENTENCE, WORD
 from talkport.runtime.text.cleaning import clean
-from talkport.runtime.text.feed import TextFeed
-from talkport.runtime.text.segments import Segmenter
+from talkport.runtime.text.inbox import End, Inbox
+from talkport.runtime.text.segments import Segmenter, TextSegment
+from talkport.runtime.text.splitter import Splitter
+from talkport.runtime.text.tags import Tags
 from talkport.runtime.text.tokenizer import Tokenizer
 
 SENTENCES = {
@@ -52,10 +54,10 @@ PIECES = [
 prose = st.lists(st.sampled_from([*PIECES, "z" * 30]), max_size=60).map("".join)
 
 
-def cut(fragments, language="auto", longest=40, streamed=False, hasty=False):
+def cut(fragments, language="auto", longest=40, streamed=False, by_sentence=False):
     """Each segment's text and the pause after it."""
     segmenter = Segmenter(
-        language, lambda text: len(text) / longest, streamed=streamed, hasty=hasty
+        language, lambda text: len(text) / longest, streamed=streamed, by_sentence=by_sentence
     )
     segments, text = [], ""
     for piece in pieces(fragments, segmenter):
@@ -68,10 +70,13 @@ def cut(fragments, language="auto", longest=40, streamed=False, hasty=False):
 
 def pieces(fragments, segmenter):
     live = len(fragments) != 1 or not clean(fragments[0])
-    feed = TextFeed(fragments if live else fragments[0], segmenter, None, 60)
-    feed.flushes_when_idle = feed._blank = False
-    yield from iter(lambda: feed.take(lambda: False, eager=live and segmenter.streamed), None)
-    assert feed.exhausted
+    inbox = Inbox(60)
+    for item in TextSegment("", ready=True), *fragments, End.FINISHED:  # so that it may be blank
+        inbox.put(item)
+    splitter = Splitter(inbox if live else fragments[0], segmenter, Tags({}))
+    found = iter(lambda: splitter.next(eager=live and segmenter.streamed), None)
+    yield from (segment for segment in found if not segment.ready)
+    assert splitter.exhausted
 
 
 @pytest.mark.parametrize(
@@ -80,7 +85,7 @@ def pieces(fragments, segmenter):
 )
 def test_every_language_is_cut_at_its_sentences(language, named):
     text = ("" if language in ("chinese", "japanese") else " ").join(SENTENCES[language])
-    assert [said for said, _ in cut([text], named, 60, hasty=True)] == SENTENCES[language]
+    assert [said for said, _ in cut([text], named, 60, by_sentence=True)] == SENTENCES[language]
 
 
 def test_short_sentences_go_together_and_a_long_one_is_cut_where_it_hurts_least():
@@ -132,7 +137,7 @@ SCRIPTS = {
     ),
     "thai": (" ", "สวัสดีชาวโลก|วันนี้อากาศดี|น้ำ|๓.๑๔"),
 }
-MODES = st.sampled_from([{}, {"streamed": True}, {"hasty": True}])
+MODES = st.sampled_from([{}, {"streamed": True}, {"by_sentence": True}])
 
 
 @st.composite
@@ -172,7 +177,7 @@ mixed = st.lists(
 @settings(max_examples=400)
 @given(mixed, MODES, st.integers(1, 9), st.sampled_from(["auto", "german"]))
 @example("Hi \n\n<…>\n", {"streamed": True}, 1, "auto")
-@example("Hi [안녕。Dr.\n]Dr.", {"hasty": True}, 1, "auto")
+@example("Hi [안녕。Dr.\n]Dr.", {"by_sentence": True}, 1, "auto")
 def test_live_text_gives_the_segments_of_the_whole(text, mode, size, language):
     assert cut(fragmented(text, size), language, **mode) == cut([text], language, **mode)
 
@@ -185,7 +190,7 @@ def test_a_forced_cut_waits_for_the_text_that_decides_it():
 @given(mixed, st.integers(1, 9))
 def test_the_streamed_pieces_tokenise_as_their_segment_does(bundle, text, size):
     encode, parts = tokenizer_of(bundle).encode, []
-    segmenter = Segmenter("auto", lambda text: len(text) / 80, streamed=True, hasty=False)
+    segmenter = Segmenter("auto", lambda text: len(text) / 80, streamed=True, by_sentence=False)
     for piece in pieces(fragmented(text, size), segmenter):
         parts.append(piece.text)
         if piece.pause is not None:
@@ -247,7 +252,7 @@ def test_short_lines_stay_apart_and_wrapped_ones_are_joined(text, meant, size):
     ],
 )
 def test_quotes_brackets_and_list_numbers_stay_with_their_sentences(sentences):
-    found = cut(["".join(sentences)], longest=150, hasty=True)
+    found = cut(["".join(sentences)], longest=150, by_sentence=True)
     assert [said for said, _ in found] == [sentence.strip() for sentence in sentences]
 
 

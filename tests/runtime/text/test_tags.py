@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from talkport.engines.bundle import Bundle, open_bundle
-from talkport.runtime.options import SpeechOptions
+from talkport.runtime.options import StreamOptions
 from talkport.runtime.prompts.builder import PromptBuilder
-from talkport.runtime.prompts.text_source import TextSource
+from talkport.runtime.segment_queue import SegmentQueue
+from talkport.runtime.text.inbox import End
 from talkport.runtime.text.tokenizer import Tokenizer
 
 TAGS = ["[laugh]", "[laugh]]", "[hum start]", "<SE_s>", "a.b", "♪", "*cough*", "(clears throat)"]
@@ -54,6 +55,14 @@ def library(definition):
     return Tokenizer(json.dumps(definition | {"added_tokens": added}))
 
 
+def pushed(prompts, text, size, **options):
+    segments = SegmentQueue(prompts, None, StreamOptions(**options), None, None)
+    for start in range(0, len(text), size):
+        segments.add_text(text[start : start + size])
+    segments.inbox.put(End.FINISHED)
+    return segments
+
+
 @given(texts)
 def test_ids_equal_the_librarys(prompts, library, text):
     assert prompts.encode(text) == library.encode(text)
@@ -61,32 +70,25 @@ def test_ids_equal_the_librarys(prompts, library, text):
 
 @given(texts, st.booleans(), st.integers(1, 5))
 def test_live_text_gives_the_same_tokens(prompts, library, text, raw, size):
-    fragments = [text[i : i + size] for i in range(0, len(text), size)]
-    source = TextSource(prompts, fragments, SpeechOptions(raw=raw, plain=True), None)
-    source.wait_out_pauses()
-    assert source.open_segment(lambda: False)
-    fed = [prompts.embed(prompts.encode(source.text))]
-    while source.text_open:
-        fed.append(source.more_text(lambda: False).embeds)
-    source.close()
-    np.testing.assert_array_equal(np.concatenate(fed), prompts.embed(library.encode(source.text)))
+    segments = pushed(prompts, text, size, raw=raw, plain=True)
+    fed = [prompts.embed(prompts.encode(segments.open_next().text))]
+    while segments.current.pause is None:
+        fed.append(segments.more_text().embeds)
+    expected = prompts.embed(library.encode(segments.current.text))
+    np.testing.assert_array_equal(np.concatenate(fed), expected)
 
 
 @pytest.mark.parametrize("tag", TAGS)
 def test_a_tag_alone_is_something_to_say(prompts, tag):
-    source = TextSource(prompts, tag, SpeechOptions(), None)
-    assert (source.open_segment(lambda: False), source.text) == (True, tag)
+    assert SegmentQueue(prompts, tag, StreamOptions(), None, None).open_next().text == tag
 
 
 @given(st.integers(340, 400), st.sampled_from([1, 3, 1000]), st.sampled_from(["whole", "streamed"]))
 def test_no_clean_up_or_cut_breaks_a_tag(prompts, length, size, layout):
     text = ("far " * 100)[:length] + " (clears throat) and *cough* *so* on " * 4
-    fragments = [text[i : i + size] for i in range(0, len(text), size)]
-    source, said = TextSource(prompts, fragments, SpeechOptions(layout=layout), None), ""
-    source.wait_out_pauses()
-    while source.open_segment(lambda: False):
-        while source.text_open:
-            source.more_text(lambda: False)
-        said += f"{source.text}\n"
-    source.close()
+    segments, said = pushed(prompts, text, size, layout=layout), ""
+    while segments.open_next() is not End.FINISHED:
+        while segments.current.pause is None:
+            segments.more_text()
+        said += f"{segments.current.text}\n"
     assert [said.count(part) for part in ("(clears throat)", "*cough*", "*so*")] == [4, 4, 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.serving.triton.server import PATIENCE
 
-# As docs/triton.md gives them, so that a change to a released type fails.
+# As docs/deploying.md gives them, so that a change to a released type fails.
 _TYPES = {"seed": np.uint64, "raw": bool, "greedy": bool}
 _TYPES |= dict.fromkeys(("max_frames", "top_k", "predictor_top_k"), np.int32)
 _TYPES |= dict.fromkeys(("temperature", "top_p", "repetition_penalty"), np.float32)

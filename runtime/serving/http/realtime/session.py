@@ -11,13 +11,13 @@ from fastapi import WebSocket, WebSocketDisconnect, status
 from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocketState
 
+from talkport import FLUSH
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import read_json
 from talkport.runtime.serving.http.realtime.config import RealtimeFields, describe, text_of, updated
 from talkport.runtime.serving.http.realtime.turn import Turn, new_id
 from talkport.runtime.serving.http.responses import first_to_end, receive_message
 from talkport.runtime.serving.http.speaking import SpeechService
-from talkport.runtime.text.feed import FLUSH
 
 Event = Mapping[str, Any]
 
@@ -89,7 +89,7 @@ class RealtimeSession:
                 )
 
     def _describe(self) -> dict[str, Any]:
-        model = self._service.model.manifest.source.name
+        model = self._service.tts.name
         kind = {"id": self._id, "object": "realtime.session", "type": "realtime", "model": model}
         speech = {"instructions": self._fields.instructions, "audio": describe(self._fields)}
         return kind | speech | {"output_modalities": ["audio"]}
@@ -145,8 +145,7 @@ class RealtimeSession:
         text = _field(event, "text", str)
         self._check_text(len(text) + (self._open.characters if self._open else 0))
         self._open = self._open or self._begin(_field(event, "response", dict, {}), None)
-        if text:
-            self._open.add(text)
+        self._open.add(text)
 
     async def _flush(self, event: Event) -> None:
         if self._open:

@@ -4,14 +4,16 @@ import asyncio
 import base64
 import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from starlette.requests import ClientDisconnect
 
+from talkport import Segment
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.realtime.config import RealtimeFields, describe
-from talkport.runtime.serving.http.speaking import Segment, Speaking, SpeechService
+from talkport.runtime.serving.http.speaking import Speaking, SpeechService
 from talkport.runtime.text.checks import text_seconds
 
 Emit = Callable[..., Awaitable[None]]  # takes an event's type and its fields
@@ -30,10 +32,9 @@ class Turn:
     def __init__(self, fields: RealtimeFields, emit: Emit, text: str | None, metadata: Any) -> None:
         self.id, self.item_id = new_id("resp"), new_id("item")
         self.characters = len(text or "")
-        self._fields, self._emit, self._text, self._metadata = fields, emit, text, metadata
-        self._fragments: asyncio.Queue[str | None] = asyncio.Queue()
+        self._fields, self._emit, self._metadata = fields, emit, metadata
         self._cancelled = asyncio.Event()
-        self._speaking = Speaking(fields, self._audio, on_sentence=self._sentence)
+        self._speaking = Speaking(fields, self._audio, text, on_sentence=self._sentence)
         self._sentences: list[Segment] = []
         self._place = {"response_id": self.id, "output_index": 0}
         self._part = self._place | {"item_id": self.item_id, "content_index": 0}
@@ -41,7 +42,7 @@ class Turn:
     def add(self, fragment: str | None) -> None:
         """None ends the text."""
         self.characters += len(fragment or "")
-        self._fragments.put_nowait(fragment)
+        self._speaking.push(fragment)
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -56,8 +57,7 @@ class Turn:
         )
         status, details = "completed", dict[str, Any]()
         try:
-            text = self._live_text() if self._text is None else self._text
-            await service.speak(text, self._speaking, self._until_cancelled)
+            await service.speak(self._speaking, self._until_cancelled)
         except ClientDisconnect:
             status, details = "cancelled", {"reason": "client_cancelled"}
         except ApiError as error:
@@ -94,11 +94,7 @@ class Turn:
         allowed = sum(text_seconds(sentence.text) for sentence in self._sentences)
         pace = unfinished.start / allowed if allowed else 0.5 / self._fields.speed
         likely_end = unfinished.start + pace * text_seconds(unfinished.text)
-        return unfinished._replace(text=_until(unfinished._replace(end=likely_end), unfinished.end))
-
-    async def _live_text(self) -> AsyncIterator[str]:
-        while (fragment := await self._fragments.get()) is not None:
-            yield fragment
+        return replace(unfinished, text=_until(replace(unfinished, end=likely_end), unfinished.end))
 
     async def _until_cancelled(self) -> NoReturn:
         await self._cancelled.wait()
@@ -113,7 +109,7 @@ class Turn:
         self._speaking.open_segment = Segment("", sentence.end, sentence.end)
         if sentence.text:
             text = " " * bool(self._sentences) + sentence.text
-            self._sentences.append(sentence._replace(text=text))
+            self._sentences.append(replace(sentence, text=text))
             times = {
                 "audio_start_ms": round(1000 * sentence.start),
                 "audio_end_ms": round(1000 * sentence.end),

@@ -11,12 +11,13 @@ from typing import IO
 
 import numpy as np
 
+from talkport import Segment
 from talkport.cli.books import loudness, subtitles, tagged
 from talkport.cli.books.documents import Book
+from talkport.console import require
 from talkport.errors import InputError
 from talkport.files import Inputs, check_writable
 from talkport.runtime.audio.files import Write, audio_file, check_audio_path, check_sample_rate
-from talkport.runtime.results import Segment
 from talkport.types import Array
 from talkport.warnings import warn
 
@@ -42,7 +43,7 @@ class Recording:
 
 
 @dataclass(frozen=True)
-class Edition:
+class Output:
     """What to write. Names and options that would fail raise when one is made."""
 
     audio: Path
@@ -60,6 +61,8 @@ class Edition:
             check_audio_path(self.audio, self.sample_rate)
             if self.bitrate:
                 raise InputError(f"--bitrate is only for {', '.join(tagged.FORMATS)} files.")
+        if self.loudness is not None:
+            require("av", "--loudness")
         if self.subtitles:
             check_writable(self.subtitles)
             if self.subtitles.suffix.lower() not in subtitles.SUFFIXES:

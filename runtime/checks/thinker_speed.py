@@ -1,5 +1,6 @@
 """Measures a thinker and its encoders on this machine."""
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable
@@ -7,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from talkport.engines.bundle import ThinkerBundle
 from talkport.runtime.chat.conversation import Conversation, Media
 from talkport.runtime.chat.model import Thinker
+from talkport.runtime.chat.request import Event, TextRequest
 from talkport.runtime.chat.stream import Chat
-from talkport.runtime.chat.thought import Event, Thought
 from talkport.runtime.generation.draws import uniforms
 
 _PROMPT_TOKENS, _SOUND_SECONDS, _PICTURE_SIDE = 128, 8, 16  # the last in tokens
@@ -27,14 +29,20 @@ class ThinkerReport:
 
 
 def bench_thinker(
-    thinker: Thinker, tokens: int, runs: int, concurrency: int, advance: Callable[[float], None]
+    bundle: ThinkerBundle,
+    threads: int | None,
+    device: int | None,
+    sizes: tuple[int, int, int],
+    advance: Callable[[float], None],
 ) -> ThinkerReport:
-    results = []
-    for run in range(1 + runs):  # the first warms up
-        first, _ = _generate(thinker, 1, 2 * run, 1)
-        _, decode = _generate(thinker, max(tokens, 2), 2 * run + 1, concurrency)
-        results.append((_prompt_length(thinker) / first, decode, *_encode(thinker, run)))
-        advance(1 / (1 + runs))
+    """`sizes` are the tokens in a run, the runs, and the requests at once."""
+    (tokens, runs, concurrency), results = sizes, []
+    with contextlib.closing(Thinker(bundle, None, threads, device, concurrency)) as thinker:
+        for run in range(1 + runs):  # the first warms up
+            first, _ = _generate(thinker, 1, 2 * run, 1)
+            _, decode = _generate(thinker, max(tokens, 2), 2 * run + 1, concurrency)
+            results.append((_prompt_length(thinker) / first, decode, *_encode(thinker, run)))
+            advance(1 / (1 + runs))
     return ThinkerReport(*map(statistics.median, zip(*results[1:], strict=True)))
 
 
@@ -54,9 +62,9 @@ def _generate(thinker: Thinker, tokens: int, seed: int, requests: int) -> tuple[
                 times.append(time.perf_counter())
                 firsts.setdefault(request, times[-1])
 
-        thought = Thought(manifest, Conversation.join(prompt), manifest.sampling, i, tokens)
-        thought.stops, thought.listeners = (), [note]
-        chats.append(Chat(thought, thinker.worker.submit, thinker.prompter.spell, None))
+        request = TextRequest(manifest, Conversation.join(prompt), manifest.sampling, i, tokens)
+        request.stops, request.listeners = (), [note]
+        chats.append(Chat(request, thinker.worker.submit, thinker.prompter.spell, None))
     for chat in chats:
         chat.result()
     begun = max(firsts.values())

@@ -12,8 +12,8 @@ import torch
 import talkport
 from talkport import InputError, TalkportWarning
 from talkport.engines.bundle import open_bundle
+from talkport.runtime.chat.reply import ReplyPrompt
 from talkport.runtime.prompts.bridge import Bridge
-from talkport.runtime.prompts.reply_source import ReplyPrompt
 from tests.reference.recording import RECORDED, load_recording
 from tests.support import GREEDY, snr
 
@@ -153,7 +153,7 @@ def test_bad_input_is_named(answer, options, message):
 
 
 def test_a_later_turns_media_leave_the_prompt_of_earlier_turns_as_it_was(tts):
-    model, project = tts._models.speech, Bridge.project
+    model, project = tts._model, Bridge.project
     states = np.concatenate([CASE["hidden_states"][:-3], CASE["hidden_states"]])
 
     def rounding_by_shape(bridge, given):  # as BLAS does on some CPUs

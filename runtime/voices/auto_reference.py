@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from talkport.runtime.prompts.builder import PromptBuilder
-from talkport.runtime.prompts.layout import PromptInputs
+from talkport.runtime.prompts.layout import Prompt, PromptInputs
 from talkport.runtime.voices.voice import Reference
 from talkport.types import Array
 
-_ANCHOR_SECONDS = 8.0
+_REFERENCE_SECONDS = 8.0
 _FRAMING_TOKENS = 64  # that a family may put around a reference
 
 
-class VoiceAnchor:
+class AutoReference:
     """With no speaker and no reference, a model invents a voice each time.
 
     The first segments then become the reference for the others, and get half of the context.
@@ -21,9 +21,22 @@ class VoiceAnchor:
 
     def __init__(self, prompts: PromptBuilder, inputs: PromptInputs) -> None:
         self._prompts, self._inputs, self._tag = prompts, inputs, ""
-        self._anchored = not (inputs.speaker or inputs.reference)
+        self.manifest = prompts.manifest
+        self._invents = not (inputs.speaker or inputs.reference)
         # The slots for a segment's own text and frames.
-        self.room = prompts.embed_inputs(inputs).room // (2 if self._anchored else 1)
+        self.room = prompts.embed_inputs(inputs).room // (2 if self._invents else 1)
+
+    @property
+    def is_wanted(self) -> bool:
+        """The model must invent a voice, and has not yet."""
+        return self._invents and not self._inputs.reference
+
+    @property
+    def invented(self) -> Reference | None:
+        return self._inputs.reference if self._invents else None
+
+    def prompt(self, text: str) -> Prompt:
+        return self._prompts.embed_inputs(self.inputs(text))
 
     def inputs(self, text: str) -> PromptInputs:
         tag = "" if self._prompts.family.speaker_tag.match(text) else self._tag
@@ -31,17 +44,17 @@ class VoiceAnchor:
 
     def listens_to(self, text: str) -> bool:
         """Whether this segment's speech may become part of the reference."""
-        if not (self._anchored and (anchor := self._inputs.reference)):
-            return self._anchored
+        if not (self._invents and (reference := self._inputs.reference)):
+            return self._invents
         text = self.inputs(text).text
-        seconds = len(anchor.codes) * self._prompts.manifest.audio.frame_seconds
+        seconds = len(reference.codes) * self.manifest.audio.frame_seconds
         tags = self._prompts.family.speaker_tag.findall(text)
-        wanting = seconds < _ANCHOR_SECONDS or any(tag not in anchor.text for tag in tags)
-        return wanting and self._fits(f"{anchor.text} {text}", len(anchor.codes))
+        wanting = seconds < _REFERENCE_SECONDS or any(tag not in reference.text for tag in tags)
+        return wanting and self._fits(f"{reference.text} {text}", len(reference.codes))
 
     def recall(self, reference: Reference) -> None:
         """Go on from what an earlier run heard."""
-        if self._anchored:
+        if self._invents:
             self._inputs = replace(self._inputs, reference=reference)
 
     def note(self, text: str, codes: Array | None) -> None:
@@ -51,8 +64,8 @@ class VoiceAnchor:
         self._tag = tags[-1] if tags else ""
         if codes is None or not len(codes) or not self.listens_to(text):
             return
-        if anchor := self._inputs.reference:
-            text, codes = f"{anchor.text} {text}", np.concatenate([anchor.codes, codes])
+        if reference := self._inputs.reference:
+            text, codes = f"{reference.text} {text}", np.concatenate([reference.codes, codes])
         if self._fits(text, len(codes)):
             self._inputs = replace(self._inputs, reference=Reference(text, codes))
 

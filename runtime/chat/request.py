@@ -17,7 +17,7 @@ Event = int | TextEnding | BaseException  # a token, or how the reply ended
 _LIKELY_TOKENS = 256
 
 
-class Thought(Task):
+class TextRequest(Task):
     """Its `listeners` are told each token, and then the outcome. They must not block."""
 
     def __init__(
@@ -38,9 +38,7 @@ class Thought(Task):
         self.filters = graph_filters(filters, self.uniform)
         self.tokens: list[int] = []  # of the reply
         self.cached = 0  # tokens of the conversation that an earlier one had left
-        self.states: list[
-            Array
-        ] = []  # for a talker: [tokens, width] at the encoders' tokens so far
+        self.states: list[Array] = []  # for a talker: [tokens, width] at the encoders' tokens
         self.outcome: TextEnding | BaseException | None = None
 
     def finish(self, outcome: TextEnding | BaseException, /) -> None:

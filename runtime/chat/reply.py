@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from talkport.errors import InputError, first_line
-from talkport.runtime.options import SpeechOptions
+from talkport.runtime.chat.conversation import shifts
+from talkport.runtime.chat.request import TextRequest
+from talkport.runtime.model import Model
 from talkport.runtime.prompts.bridge import Bridge
 from talkport.runtime.prompts.builder import PromptBuilder
-from talkport.runtime.prompts.layout import MoreText, Prompt, Tokens, texts
+from talkport.runtime.prompts.layout import Prompt, Tokens, texts
 from talkport.runtime.prompts.qwen3_omni import Qwen3Omni
-from talkport.runtime.text.checks import EMPTY
-from talkport.runtime.text.inbox import GiveUp, Inbox
+from talkport.runtime.text.segments import TextSegment
 from talkport.types import Array
 
-_TOKEN_SECONDS = 1.0  # about twice what a word, or a pair of CJK characters, takes
 _TURNS_SOUGHT = 2  # among the kept prefixes
 
 
@@ -30,7 +30,7 @@ class ReplyPrompt:
         speaker, family = prompts.choose_speaker(speaker), prompts.family
         if not (bridge and isinstance(family, Qwen3Omni)):
             raise InputError("This model has no thinker to take a reply from. Qwen3-Omni has.")
-        self._bridge, self._ids = bridge, family.ids
+        self._bridge, self._ids, self._vocabulary = bridge, family.ids, prompts.vocabulary
         self._tokens = _tokens(conversation, "conversation", prompts.vocabulary)
         self.heard = family.heard(self._tokens)  # the places in the conversation that it reads
         heard = [self._tokens[place] for place in self.heard]
@@ -58,64 +58,30 @@ class ReplyPrompt:
         sizes = len(self._tokens), self._ids.hidden_layer
         return self.with_states(lambda at: self._bridge.check_states(hidden_states, *sizes)[at])
 
-
-class ReplySource:
-    """A `PromptSource` of one segment, whose text is the reply's tokens as they arrive."""
-
-    text, pause, share_done, characters_left = "", 0.0, 0.0, 0.0
-
-    def __init__(
-        self, prompts: PromptBuilder, prompt: Prompt, reply: Iterable[Any], options: SpeechOptions
-    ) -> None:
-        if isinstance(reply, str | bytes) or not isinstance(reply, Iterable):
-            raise InputError(f"The reply must be token ids, not {type(reply).__name__}.")
-        self._prompt, family = prompt, prompts.family
-        assert isinstance(family, Qwen3Omni)
-        self._embed, self._timeout = prompts.embed, options.text_timeout
-        self._inbox = Inbox(_reply_tokens(reply, family.ids.turn_end, prompts.vocabulary))
-        self.text_open, self.exhausted, self._empty = True, False, True
-
-    @property
-    def timed_out(self) -> bool:
-        return self._inbox.timed_out
-
-    def wait_out_pauses(self) -> None:
-        pass
-
-    def open_segment(self, give_up: GiveUp) -> bool:
-        return not self.exhausted
-
-    def prompt(self) -> Prompt:
-        return self._prompt
-
-    def following(self) -> Iterator[tuple[str, Callable[[], Prompt]]]:
-        return iter(())
-
-    def more_text(self, give_up: GiveUp) -> MoreText | None:
-        if (token := self._inbox.take(give_up, self._timeout)) is not None:
-            self._empty = False
-            return MoreText(self._embed([token]), _TOKEN_SECONDS)
-        if not self._inbox.ended:
-            return None
-        if self._empty:
-            raise InputError("No token came in time." if self.timed_out else EMPTY)
-        self.text_open = False
-        return MoreText(self._embed([]), 0, last=True)
-
-    def close_segment(self, codes: Array | None) -> None:
-        self.exhausted = True
-
-    def close(self) -> None:
-        self._inbox.close()
+    def read_reply(self, reply: Iterable[Any]) -> Iterator[TextSegment]:
+        """A piece of `reply` is a token id or several. The end of the turn ends it."""
+        for piece in reply:
+            for token in _tokens(piece, "reply", self._vocabulary):
+                if token == self._ids.turn_end:
+                    return
+                yield TextSegment("", tokens=(token,))
 
 
-def _reply_tokens(reply: Iterable[Any], turn_end: int, vocabulary: int) -> Iterator[int]:
-    """A piece of `reply` is a token id or several. The end of the turn ends it."""
-    for piece in reply:
-        for token in _tokens(piece, "reply", vocabulary):
-            if token == turn_end:
-                return
-            yield token
+def chat_prompt(model: Model, request: TextRequest, speaker: str | None) -> Callable[[], Prompt]:
+    """The talker's, for once the thinker has read the conversation. Bad input raises at once."""
+    conversation, states = request.conversation, request.states
+    prompt = ReplyPrompt(model.prompts, model.bridge, conversation.tokens, speaker)
+    heard, ranks = np.array(prompt.heard), np.cumsum(conversation.encoded) - 1
+    # The talker reads only the user's turns, so their pictures come at other places.
+    pictures = {
+        int(np.searchsorted(heard, start)): media
+        for start, media in conversation.media.items()
+        if start in heard and not media.in_order_for_talker
+    }
+    return lambda: replace(
+        prompt.with_states(lambda places: np.concatenate(states)[ranks[places]]),
+        shift=shifts(prompt.length, pictures)[:-1],
+    )
 
 
 def _tokens(given: Any, what: str, vocabulary: int) -> list[int]:

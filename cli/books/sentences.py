@@ -1,0 +1,116 @@
+"""Turns a book into the sentences to speak, each with the pause before it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from talkport import InputError, Stream
+from talkport.cli.books.documents import Book
+from talkport.cli.books.pronunciations import Pronunciations
+from talkport.runtime.text.boundaries import PARAGRAPH, SENTENCE
+from talkport.runtime.text.segments import Segmenter, TextSegment
+
+_CHAPTER, _BEFORE_HEADING, _AFTER_HEADING = 2.0, 1.5, 1.0  # seconds of silence
+_LONGEST_PAUSE, _LONGEST_SENTENCE = 60, 400  # seconds; characters
+_PAUSE = re.compile(r"\[ ?pause\b:? ?([^\]]{0,20})\]", re.IGNORECASE)
+_DURATION = re.compile(r"(\d*[.,]?\d+) ?(ms|s|sec|seconds?)? ?", re.IGNORECASE)
+_LISTED = 5  # sentences, in an error
+
+
+@dataclass(frozen=True)
+class Sentence:
+    text: str  # as it is written
+    segments: tuple[str, ...]  # as the model is given it; several only if it is too long for one
+    pauses: tuple[float, ...]  # seconds of silence before each of them
+    chapter: int
+
+
+def list_sentences(
+    book: Book,
+    stream: Stream,
+    pronunciations: Pronunciations,
+    language: str,
+    marks_speed: float | None,
+) -> tuple[list[Sentence], float]:
+    """Also the seconds of silence after the last. All of the text is checked.
+
+    Pause marks are obeyed if `marks_speed` is given. It is the speech's, which they do not follow.
+    """
+    parts = list(_parts(book, language, marks_speed))
+    written = [part.text for _, part, _ in parts if part.text]
+    splits = stream.split(map(pronunciations.apply, written))
+    sentences: list[Sentence] = []
+    usual = asked = 0.0  # since the last segment, by the layout and by marks
+    for chapter, part, marked in parts:
+        asked += marked
+        if not part.text:
+            usual = max(usual, part.pause or 0) if sentences else 0
+        elif split := next(splits):
+            segments, after = zip(*split, strict=True)
+            sentences.append(Sentence(part.text, segments, (asked or usual, *after[:-1]), chapter))
+            usual, asked = SENTENCE if part.pause == PARAGRAPH else part.pause or 0, 0
+    return sentences, asked / (marks_speed or 1)
+
+
+def _parts(
+    book: Book, language: str, marks_speed: float | None
+) -> Iterator[tuple[int, TextSegment, float]]:
+    """Each chapter's sentences and, with no text, its usual pauses and the seconds of its marks."""
+    for number, chapter in enumerate(book.chapters):
+        yield number, TextSegment("", _CHAPTER), 0
+        for block in chapter.blocks:
+            yield number, TextSegment("", _BEFORE_HEADING if block.level else PARAGRAPH), 0
+            for place, text in enumerate(_PAUSE.split(block.text) if marks_speed else [block.text]):
+                if marks_speed and place % 2:
+                    yield number, TextSegment(""), _seconds(text) * marks_speed
+                    continue
+                segmenter = Segmenter(language, _length, streamed=False, by_sentence=True)
+                segmenter.feed(text.strip(), last=True)
+                while sentence := segmenter.next(eager=False):
+                    yield number, sentence, 0
+            yield number, TextSegment("", _AFTER_HEADING if block.level else PARAGRAPH), 0
+
+
+def find_sentence(sentences: list[Sentence], name: str) -> Sentence:
+    """By its number in the subtitles, or by some of its words."""
+    if name.strip().isdecimal():
+        if not 1 <= int(name[:20]) <= len(sentences):
+            raise InputError(f"There is no sentence {name}. They go from 1 to {len(sentences)}.")
+        return sentences[int(name) - 1]
+    wanted = _words(name)
+    found = {
+        n: s for n, s in enumerate(sentences, 1) if wanted.strip() and wanted in _words(s.text)
+    }
+    found = {n: s for n, s in found.items() if wanted == _words(s.text)} or found
+    if not found:
+        raise InputError(f"No sentence has the words {name!r}. Give some as they are written.")
+    if len({sentence.segments for sentence in found.values()}) > 1:
+        listed = "; ".join(f"{n}: {s.text[:50]}" for n, s in list(found.items())[:_LISTED])
+        raise InputError(
+            f"{len(found)} sentences have the words {name!r}. Give more, or a number. {listed}"
+        )
+    return next(iter(found.values()))
+
+
+def without_pauses(text: str) -> str:
+    return " ".join(_PAUSE.sub(" ", text).split())
+
+
+def _words(text: str) -> str:
+    return " ".join(re.findall(r"\w+", text.casefold()))
+
+
+def _length(text: str) -> float:
+    return len(text) / _LONGEST_SENTENCE
+
+
+def _seconds(duration: str) -> float:
+    if not duration.strip():
+        return 1.0
+    if given := _DURATION.fullmatch(duration):
+        unit = 1000 if (given[2] or "").lower() == "ms" else 1
+        if (seconds := float(given[1].replace(",", ".")) / unit) <= _LONGEST_PAUSE:
+            return seconds
+    raise InputError(
+        f"[pause {duration}] must be like [pause 2s] or [pause 500ms], up to {_LONGEST_PAUSE} s."
+    )

@@ -1,0 +1,181 @@
+"""A speech's segments, one open at a time, and their prompts. Nothing here waits."""
+
+import collections
+import copy
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from talkport.errors import InputError
+from talkport.runtime.options import StreamOptions
+from talkport.runtime.prompts.builder import PromptBuilder
+from talkport.runtime.prompts.layout import MoreText, Prompt
+from talkport.runtime.text.checks import check_text, text_seconds
+from talkport.runtime.text.inbox import FLUSH, End, Inbox
+from talkport.runtime.text.segments import Segmenter, TextSegment
+from talkport.runtime.text.splitter import Splitter
+from talkport.runtime.voices.auto_reference import AutoReference
+from talkport.runtime.voices.voice import Reference
+from talkport.types import Array
+
+MakePrompt = Callable[[], Prompt]
+
+NOT_KEPT = "A project keeps a whole text or added segments, but not live text."
+_LONGEST_SECONDS = 50.0  # of a segment's budget: about 400 letters, or 25 s of speech
+_LONGEST_PAUSE = 86_400  # seconds
+
+
+class SegmentQueue:
+    """Of a whole `text`, or of what is pushed. Bad options and bad whole text raise at once.
+
+    With `reply`, there is one segment, which has that prompt and is pushed a thinker's tokens.
+    """
+
+    def __init__(
+        self,
+        prompts: PromptBuilder,
+        text: str | None,
+        options: StreamOptions,
+        voice: Reference | None,
+        reply: MakePrompt | None,
+    ) -> None:
+        self._prompts, self._options, self._reply, live = prompts, options, reply, text is None
+        if live and options.layout is None and "streamed" in prompts.manifest.voices.layouts:
+            options = replace(options, layout="streamed")
+        inputs = prompts.inputs(options, voice)
+        self.reference, streamed = AutoReference(prompts, inputs), inputs.layout == "streamed"
+        self._eager = live and streamed and not options.retry  # a segment starts before its end
+        self._segmenter = functools.partial(
+            Segmenter,
+            str(options.language or inputs.language),
+            functools.partial(_length, prompts, self.reference.room, options.max_frames),
+            streamed=streamed,
+            by_sentence=options.by_sentence or (live and not streamed),
+        )
+        if options.raw and not live:  # it must fit as it is
+            prompts.embed_inputs(replace(inputs, text=prompts.check_length(text, "text")))
+        self.inbox = Inbox(options.text_timeout)
+        self.inbox.finished = not live
+        self._splitter = self._new_splitter(self.inbox if text is None else text)
+        self._taken: collections.deque[TextSegment] = collections.deque()  # ahead of their turn
+        self.current, self.number = TextSegment(""), 0  # the open segment, as far as it has come
+        self.pause = 0.0  # seconds of silence before it
+        self.characters, self.spoken = len(text or ""), 0  # live text counts for none of the first
+
+    @property
+    def exhausted(self) -> bool:
+        return self._splitter.exhausted and not self._taken
+
+    @property
+    def timed_out(self) -> bool:
+        return self._splitter.timed_out
+
+    def add_text(self, text: str) -> None:
+        if self._options.project:
+            raise InputError(NOT_KEPT)
+        self._add(check_text(text, "text"))
+
+    def add_segment(self, text: str, pause: float) -> None:
+        if self._options.raw:
+            raise InputError("Raw speech is one segment, so no other can be added.")
+        if not (isinstance(pause, numbers.Real) and 0 <= pause <= _LONGEST_PAUSE):
+            raise InputError(f"pause is {pause!r}, but it must be 0 to {_LONGEST_PAUSE} seconds.")
+        length = len(self._prompts.check_length(text, "segment"))
+        self._add(FLUSH, TextSegment("", pause, ready=True), TextSegment(text, 0, ready=True))
+        self.characters += length + 1
+
+    def split(self, texts: Iterable[str]) -> Iterator[list[tuple[str, float]]]:
+        """Each segment has its own speaker tag, so that its text alone decides how it sounds."""
+        reference = copy.copy(self.reference)
+        for text in texts:
+            segments = []
+            for segment in iter(self._new_splitter(text).next, None):
+                reference.note(tagged := reference.inputs(segment.text.strip()).text, None)
+                if self._has_words(tagged):
+                    segments.append((tagged, segment.pause or 0))
+            yield segments
+
+    def open_next(self) -> TextSegment | End | None:
+        """None until enough text has come. What an ended segment left unsaid begins the next."""
+        while segment := self._take():
+            if self._reply:  # whose prompt has none of its tokens
+                if not segment.tokens:
+                    raise InputError("No token came in time.")
+                self._taken.append(segment)
+            segment = self._trimmed(segment)
+            if segment.pause is None or self._has_words(segment.text):
+                self.current = segment
+                return segment
+            self.reference.note(segment.text, None)  # it may have a speaker tag
+            if segment.ready and segment.pause:
+                self.pause = segment.pause
+        return End.FINISHED if self.exhausted else None
+
+    def prompt(self) -> Prompt:
+        return self._reply() if self._reply else self.reference.prompt(self.current.text)
+
+    def more_text(self) -> MoreText | None:
+        """What has come for the open segment since."""
+        if not (more := self._take()):
+            return None
+        self.current = self._trimmed(replace(more, text=self.current.text + more.text))
+        return self._prompts.embed_more(more)
+
+    def following(self) -> Iterator[tuple[TextSegment, MakePrompt]]:
+        """The next segments, as far as neither text nor speech can change their prompts."""
+        reference, segment = copy.copy(self.reference), self.current
+        known = self.characters and self.inbox.finished and segment.pause is not None
+        for place in itertools.count() if known else ():
+            if self._has_words(segment.text) and reference.listens_to(segment.text):
+                return
+            reference.note(segment.text, None)
+            if place == len(self._taken):
+                if not (later := self._splitter.next()):
+                    return
+                self._taken.append(later)
+            if self._has_words((segment := self._trimmed(self._taken[place])).text):
+                yield segment, functools.partial(reference.prompt, segment.text)
+
+    def close_current(self, codes: Array | None) -> None:
+        """`codes` are what an invented voice should hear of it."""
+        self.reference.note(self.current.text, codes)
+        self.number, self.pause = self.number + 1, self.current.pause or 0
+        self.spoken += len(self.current.text) + 1
+
+    def _add(self, *items: str | TextSegment) -> None:
+        if self.inbox.finished:
+            raise InputError("This stream's text is finished. Open another to say more.")
+        for item in items:
+            self.inbox.put(item)
+
+    def _take(self) -> TextSegment | None:
+        return self._taken.popleft() if self._taken else self._splitter.next(eager=self._eager)
+
+    def _trimmed(self, segment: TextSegment) -> TextSegment:
+        return segment if self._options.raw else replace(segment, text=segment.text.lstrip())
+
+    def _has_words(self, text: str) -> bool:
+        return self._options.raw or self._prompts.has_words(text)
+
+    def _new_splitter(self, text: str | Inbox) -> Splitter:
+        options, prompts = self._options, self._prompts
+        return Splitter(
+            text,
+            None if options.raw else self._segmenter(),
+            prompts.tags,
+            prompts.manifest.voices.test_voice,
+            markdown=not options.plain,
+            idle_flush=not options.retry,  # nobody is listening yet
+        )
+
+
+def _length(prompts: PromptBuilder, room: int, max_frames: int | None, text: str) -> float:
+    """As a share of the longest segment, which has `room` slots for its text and frames."""
+    if test_voice := prompts.manifest.voices.test_voice:
+        return len(text.split()) / test_voice.max_words
+    seconds = text_seconds(text)
+    frames = min(seconds / prompts.manifest.audio.frame_seconds, max_frames or math.inf)
+    return max(seconds / _LONGEST_SECONDS, (len(prompts.encode(text)) + frames) / max(room, 1))
