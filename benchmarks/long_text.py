@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("bundle", type=Path, help="of the demo voice")
     parser.add_argument("--sentences", type=int, default=40)
     arguments = parser.parse_args()
-    voice = open_bundle(arguments.bundle).manifest.voices.test_voice
+    voice = open_bundle(arguments.bundle).manifest.voices.demo_voice
     if voice is None:
         sys.exit("This needs a bundle of the demo voice.")
     random.seed(0)

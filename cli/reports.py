@@ -14,7 +14,7 @@ from talkport.engines.gpu.executor import reserved_bytes
 from talkport.engines.gpu.records import read_record
 from talkport.engines.kernels import choose_kernels
 from talkport.engines.manifest import Manifest, ThinkerManifest
-from talkport.runtime.chat.seeing import Seeing
+from talkport.runtime.chat.images import ImagePreprocessor
 from talkport.runtime.checks.thinker_speed import ThinkerReport
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def _thinker_rows(manifest: ThinkerManifest) -> list[tuple[str, str]]:
         ("Thinker", f"{layers} layers in {graphs} graphs, with audio and vision encoders"),
         ("Conversations", f"{limits.max_batch} at once, of {limits.context} tokens with the reply"),
         ("Images", f"scaled to at most {picture} tokens"),
-        ("Videos", f"of up to {Seeing(manifest).longest_video:.0f} s"),
+        ("Videos", f"of up to {ImagePreprocessor(manifest).longest_video:.0f} s"),
     ]
 
 
@@ -108,8 +108,8 @@ def _speech_rows(manifest: Manifest) -> list[tuple[str, str]]:
     ]
     if manifest.tags:
         rows.append(("Tags", textwrap.shorten(" ".join(manifest.tags), 300)))
-    if voices.test_voice:
-        rows.append(("Test voice", f"knows only: {', '.join(voices.test_voice.words)}"))
+    if voices.demo_voice:
+        rows.append(("Demo voice", f"knows only: {', '.join(voices.demo_voice.words)}"))
     return rows
 
 

@@ -8,7 +8,7 @@ import enum
 import math
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import replace
 
 FORMAT = "talkport-bundle"
@@ -153,7 +153,7 @@ class AudioFormat(Struct, frozen=True):
     sample_rate: Count
     frame_samples: Count
     code_counts: tuple[Count, ...]  # how many codes the codec knows in each codebook
-    code_delays: tuple[Index, ...]  # code k of frame t is drawn at step t + code_delays[k]
+    code_delays: tuple[Index, ...]  # code k of frame t is sampled at step t + code_delays[k]
     delay_samples: Index = 0  # the codec's first samples, which come before the audio
     lookahead_frames: Index = 0  # frames of padding that flush the codec at the end
 
@@ -172,7 +172,7 @@ class AudioFormat(Struct, frozen=True):
 
 
 class Filters(Struct, frozen=True):
-    """How one stage draws a code. A top_k of 0 is no limit; a temperature of 0 is an arg-max."""
+    """How one stage samples a code. A top_k of 0 is no limit; a temperature of 0 is an arg-max."""
 
     temperature: Annotated[float, Meta(ge=0)]
     top_k: Index
@@ -185,7 +185,7 @@ class SamplingDefaults(Struct, frozen=True):
     repetition_penalty: Annotated[float, Meta(gt=0)] = 1.0
 
 
-class TestVoice(Struct, frozen=True):
+class DemoVoice(Struct, frozen=True):
     """A model that was trained on short runs of a few words."""
 
     words: tuple[str, ...]
@@ -200,7 +200,7 @@ class Voices(Struct, frozen=True):
     # The first is the default. "whole" puts all the text before the first frame, and "streamed"
     # feeds a token with each frame.
     layouts: tuple[Layout, ...] = ("whole",)
-    test_voice: TestVoice | None = None
+    demo_voice: DemoVoice | None = field(default=None, name="test_voice")
 
 
 class Cloning(Struct, frozen=True):

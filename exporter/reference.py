@@ -33,7 +33,7 @@ class Reference:
         self._predictor = model.predictor and FramePredictor(model.predictor, EXACT)
         self._codec = Codec(model.codec, context)
         rules = model.talker.rules
-        self.drawable = rules.drawable(model.talker.head.shape[0] // rules.draws).numpy()
+        self.drawable = rules.drawable(model.talker.head.shape[0] // rules.num_samples).numpy()
         self.peaks: dict[str, dict[str, float]] = {}
 
     @torch.no_grad()

@@ -80,7 +80,9 @@ def _verify_thinker(
     progress("Running the checkpoint's thinker")
     expected = thinker.run_reference(model, make_probe(prompter))
     results = compare_thinker(expected, found, MAX_LOGIT_ERRORS[manifest.precision])
-    return [_with_draws(StageReport(**asdict(result)), {"thinker": wrong}) for result in results]
+    return [
+        _with_wrong_codes(StageReport(**asdict(result)), {"thinker": wrong}) for result in results
+    ]
 
 
 def _verify_speech(
@@ -107,7 +109,7 @@ def _verify_speech(
         steps = random_steps(manifest.audio, manifest.audio.lead_steps + _OPENING_FRAMES)
         opening = Replay(engine, manifest, [forced(manifest, prompts.build("Hi."), steps)])
         opening.results()
-        wrong_draws = opening.wrong_draws(reference.drawable)
+        wrong_draws = opening.wrong_codes(reference.drawable)
 
     progress("Running the checkpoint")
     exact_prompt = PromptBuilder(bundle, functools.partial(text_rows, model.text_table)).build(text)
@@ -116,10 +118,10 @@ def _verify_speech(
         _report(result, stages[result.stage], reference.peaks.get(result.stage, {}))
         for result in compare(expected, found, MAX_LOGIT_ERRORS[manifest.precision])
     ]
-    return [_with_draws(report, wrong_draws) for report in reports]
+    return [_with_wrong_codes(report, wrong_draws) for report in reports]
 
 
-def _with_draws(report: StageReport, wrong_draws: Mapping[str, int]) -> StageReport:
+def _with_wrong_codes(report: StageReport, wrong_draws: Mapping[str, int]) -> StageReport:
     wrong = wrong_draws.get(report.stage)
     return replace(report, wrong_draws=wrong, passed=report.passed and not wrong)
 

@@ -1,4 +1,4 @@
-// Draws a code for each row: temperature, top-k, top-p, then a cumulative sum in index order.
+// Samples a code for each row: temperature, top-k, top-p, then a cumulative sum in index order.
 #include <cmath>
 
 #include "operator.h"
@@ -25,11 +25,11 @@ struct Sample {
     int32_t* codes = call.output<int32_t>(0, {batch, 1});
     call.parallel(batch, [&](Index b) {
       const float* own = filters + 3 * b;
-      codes[b] = draw(logits + b * vocabulary, vocabulary, {own[0], own[1], own[2]}, uniform[b]);
+      codes[b] = sample(logits + b * vocabulary, vocabulary, {own[0], own[1], own[2]}, uniform[b]);
     });
   }
 
-  int32_t draw(const float* logits, Index size, const Filters& filters, float uniform) const {
+  int32_t sample(const float* logits, Index size, const Filters& filters, float uniform) const {
     thread_local Scratch<float> memory;
     float* weights = memory.reserve(3 * size);
     float* ranked = late_temperature ? weights + size : weights;

@@ -18,8 +18,8 @@ from talkport.errors import InputError
 from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.audio.pauses import Pauses
 from talkport.runtime.audio.tempo import Tempo
-from talkport.runtime.generation.draws import check_sampling, choose_seed, derived_seed
 from talkport.runtime.generation.request import Output, Request
+from talkport.runtime.generation.sampling import check_sampling, choose_seed, derived_seed
 from talkport.runtime.model import Model
 from talkport.runtime.options import Sampling, StreamOptions
 from talkport.runtime.prompts.layout import Prompt

@@ -166,7 +166,7 @@ class SegmentQueue:
             text,
             None if options.raw else self._segmenter(),
             prompts.tags,
-            prompts.manifest.voices.test_voice,
+            prompts.manifest.voices.demo_voice,
             markdown=not options.plain,
             idle_flush=not options.retry,  # nobody is listening yet
         )
@@ -174,8 +174,8 @@ class SegmentQueue:
 
 def _length(prompts: PromptBuilder, room: int, max_frames: int | None, text: str) -> float:
     """As a share of the longest segment, which has `room` slots for its text and frames."""
-    if test_voice := prompts.manifest.voices.test_voice:
-        return len(text.split()) / test_voice.max_words
+    if demo_voice := prompts.manifest.voices.demo_voice:
+        return len(text.split()) / demo_voice.max_words
     seconds = text_seconds(text)
     frames = min(seconds / prompts.manifest.audio.frame_seconds, max_frames or math.inf)
     return max(seconds / _LONGEST_SECONDS, (len(prompts.encode(text)) + frames) / max(room, 1))

@@ -20,7 +20,7 @@ import numpy as np
 
 from talkport.errors import InputError
 from talkport.files import atomic_file, locked
-from talkport.runtime.generation.draws import choose_seed, plan_draws
+from talkport.runtime.generation.sampling import choose_seed, plan_sampling
 from talkport.runtime.options import Sampling, StreamOptions
 from talkport.runtime.results import Chunk, FinishReason
 from talkport.runtime.text.languages import language_code
@@ -212,13 +212,13 @@ def text_seed(seed: int, text: str, project: Project | None) -> int:
 def _resolved(reference: AutoReference, options: StreamOptions, given: dict[str, object]) -> object:
     """What the model is given, however the options spelled it."""
     inputs, sampling = reference.inputs(""), options.sampling or Sampling()
-    draws, voice = plan_draws(sampling, reference.manifest, 0), inputs.reference
+    plan, voice = plan_sampling(sampling, reference.manifest, 0), inputs.reference
     # A clip counts by its bytes, as each processor encodes it a little differently.
     sound = given.get("ref_audio") or (voice and voices.digest(replace(voice, codec_state={})))
     return [
         [inputs.speaker, inputs.language, inputs.instruct, inputs.layout],
         [sound, voice and voice.text, options.raw, options.max_frames, sampling.greedy],
-        [draws.talker_filters.tolist(), draws.predictor_filters.tolist(), float(draws.penalty)],
+        [plan.talker_filters.tolist(), plan.predictor_filters.tolist(), float(plan.penalty)],
     ]
 
 

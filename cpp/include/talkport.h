@@ -105,7 +105,7 @@ typedef struct talkport_speak_options {
   const char* instruct;        /* how to speak, the scene, or the user's turn */
   const char* layout;          /* "whole" or "streamed": how the model is shown the text */
   const talkport_voice* voice; /* loaded for this bundle */
-  uint64_t seed;               /* drawn by talkport_speak_defaults; change it for another take */
+  uint64_t seed;               /* chosen by talkport_speak_defaults; change it for another take */
   double temperature;          /* 0 to 100 */
   double top_p;                /* above 0 and at most 1 */
   double repetition_penalty;   /* 0.01 to 100 */
@@ -113,7 +113,7 @@ typedef struct talkport_speak_options {
   double predictor_top_p;
   int32_t top_k; /* 0 is no limit */
   int32_t predictor_top_k;
-  int32_t greedy;     /* other than 0: every draw is an arg-max; 0 by default */
+  int32_t greedy;     /* other than 0: every code is an arg-max; 0 by default */
   int32_t max_frames; /* replaces the limit that is otherwise derived from the text */
 } talkport_speak_options;
 

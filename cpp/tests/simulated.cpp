@@ -108,8 +108,8 @@ std::string simulate(const Json& job) {
   const talkport_speak_options options = options_of(job);
   const tp::Prompt prompt =
       tp::Prompter(bundle).build(job["text"].text().c_str(), options, nullptr, {});
-  const tp::Draws draws(options, manifest, {});
-  tp::FrameLoop loop(*engine, manifest, prompt, draws);
+  const tp::SamplingPlan plan(options, manifest, {});
+  tp::FrameLoop loop(*engine, manifest, prompt, plan);
   while (loop.frames() < options.max_frames && !loop.stopped()) loop.step();
   // The first three frames are a voice to go on from, so that the codec's state leaves and returns.
   const tp::Ints codes = loop.frames_from(0), rest = loop.frames_from(3);
@@ -130,8 +130,8 @@ std::string launch(const Json& job) {
   });
   const talkport_speak_options options = options_of(job);
   const tp::Prompt prompt = tp::Prompter(bundle).build("Hi.", options, nullptr, {});
-  const tp::Draws draws(options, manifest, {});
-  tp::FrameLoop loop(*engine, manifest, prompt, draws);
+  const tp::SamplingPlan plan(options, manifest, {});
+  tp::FrameLoop loop(*engine, manifest, prompt, plan);
   for (int i = 0; i < 5; ++i) loop.step();
   tp::CodecStream codec(*engine, manifest);
   for (int i = 0; i < 4; ++i) codec.decode(tp::Ints(manifest.audio.codebooks()), false);

@@ -1,4 +1,4 @@
-"""Draws codes inside a graph. Randomness and every setting arrive as inputs, one for each row."""
+"""Samples codes inside a graph. Randomness and every setting arrive as inputs, one for each row."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from talkport.exporter.options import MAX_TOP_K
 
 
 class Sampler:
-    """Temperature, top-k, top-p, then a draw by cumulative sum in index order.
+    """Temperature, top-k, top-p, then a sample by cumulative sum in index order.
 
     `filters` is float32 [batch, 3] in that order. A top_k of 1 and a uniform of 0 give the arg-max.
     Top-p keeps the code that crosses it, and codes that tie with the last one kept stay too.
@@ -28,7 +28,7 @@ class Sampler:
         self._no_top_k = top_k == 0
         self._in_top_k = (torch.arange(self._sorted, dtype=torch.float32) < top_k) | self._no_top_k
 
-    def draw(self, logits: Tensor, uniform: Tensor) -> Tensor:
+    def sample(self, logits: Tensor, uniform: Tensor) -> Tensor:
         """int32 [batch, 1]. `uniform` is in [0, 1)."""
         if self._kernels:
             inputs, cap = [logits, self._filters, uniform], {"max_top_k": self._sorted}

@@ -1,7 +1,7 @@
 """The code predictor: completes a frame from the talker's hidden state and first code.
 
 It is a small decoder over the sequence [hidden, code 0, code 1, ...], whose output at code i goes
-through head i to draw code i + 1. It keeps nothing between frames, and all its shapes but the
+through head i to sample code i + 1. It keeps nothing between frames, and all its shapes but the
 batch are fixed. All forms take the same inputs and give the same outputs.
 """
 
@@ -36,7 +36,7 @@ class PredictorWeights:
 class _Predictor(Stage):
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__()
-        self.draws, self._sampler_type = len(weights.heads), weights.sampler
+        self.num_samples, self._sampler_type = len(weights.heads), weights.sampler
         self.kernels = lowering.kernels
         self.vocabulary, talker_width = weights.heads[0].shape
         self._heads = list(dict.fromkeys(weights.heads))
@@ -46,16 +46,18 @@ class _Predictor(Stage):
             self.projection = Linear(*weights.projection, form=lowering.heads)
             talker_width = weights.projection[0].shape[1]
         self.tables = CodeTables(weights.tables, lowering.tables)
-        self.decoder = Decoder(weights.decoder, lowering, positions=self.draws + 1)
+        self.decoder = Decoder(weights.decoder, lowering, positions=self.num_samples + 1)
 
-        frame = ints("frame", self.draws + 1)
-        self.logits_spec = floats("predictor_logits", self.draws, self.vocabulary, role=Role.LINK)
+        frame = ints("frame", self.num_samples + 1)
+        self.logits_spec = floats(
+            "predictor_logits", self.num_samples, self.vocabulary, role=Role.LINK
+        )
         self.inputs = (
             floats("hidden", talker_width, role=Role.LINK),
             frame,
             floats("predictor_filters", 3),
-            floats("uniform", self.draws + 1),
-            ints("forced", self.draws + 1),
+            floats("uniform", self.num_samples + 1),
+            ints("forced", self.num_samples + 1),
         )
         self.outputs = (*updated(frame), ints("predictor_status"))
 
@@ -64,14 +66,14 @@ class _Predictor(Stage):
         return self._sampler_type(filters, self.vocabulary, kernels=self.kernels)
 
     def _read_frames(self, hidden: Tensor, frames: Tensor) -> Tensor:
-        """The states [batch, codebooks, width] over whole frames. State i draws code i."""
+        """The states [batch, codebooks, width] over whole frames. State i samples code i."""
         x = torch.cat([self.projection(hidden)[:, None], self.tables(frames[:, :-1])], 1)
         states: Tensor = self.decoder(x, self.decoder.attender.growing(x, {}))
         return states
 
 
 class FramePredictor(_Predictor):
-    """Every pass and draw unrolled into one launch, over a cache that grows by a slot a pass."""
+    """Every pass unrolled into one launch, over a cache that grows by a slot a pass."""
 
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__(weights, lowering)
@@ -80,8 +82,8 @@ class FramePredictor(_Predictor):
 
     def forward(self, given: Tensors) -> Tensors:
         sampler = self._sampler(given)
-        uniform = split_evenly(given["uniform"], self.draws + 1)
-        forced = split_evenly(given["forced"], self.draws + 1)
+        uniform = split_evenly(given["uniform"], self.num_samples + 1)
+        forced = split_evenly(given["forced"], self.num_samples + 1)
         codes, states, logits = [given["frame"][:, :1]], [], []
         caches: Memory = {}
         for i, head in enumerate(self._head_of):
@@ -91,7 +93,7 @@ class FramePredictor(_Predictor):
             attention = self.decoder.attender.growing(x, caches)
             states.append(self.decoder(x, attention)[:, -1])
             logits.append(self.heads[head](states[i]))
-            codes.append(unless_forced(sampler.draw(logits[i], uniform[i + 1]), forced[i + 1]))
+            codes.append(unless_forced(sampler.sample(logits[i], uniform[i + 1]), forced[i + 1]))
             caches = attention.memory
         return {
             "next_frame": torch.cat(codes, 1),
@@ -100,7 +102,7 @@ class FramePredictor(_Predictor):
         }
 
     def read_all(self, hidden: Tensor, frames: Tensor) -> Tensor:
-        """The logits [batch, draws, vocabulary] of frames whose codes are all known."""
+        """The logits [batch, num_samples, vocabulary] of frames whose codes are all known."""
         states = self._read_frames(hidden, frames)
         logits = [self.heads[head](states[:, i]) for i, head in enumerate(self._head_of, 1)]
         return torch.stack(logits, 1)
@@ -124,7 +126,7 @@ class LoopedPredictor(_Predictor):
         batch, heads = hidden.shape[0], attender.heads
         # These have a column for each pass. What the last one looks up goes unused.
         uniform, forced = given["uniform"][:, 1:], given["forced"][:, 1:]
-        slots = torch.arange(1, self.draws + 1, dtype=torch.int32).expand(batch, -1)
+        slots = torch.arange(1, self.num_samples + 1, dtype=torch.int32).expand(batch, -1)
         starts = torch.tensor([[*self.tables.starts[1:], 0]], dtype=torch.int32)
         head_of = torch.tensor(self._head_of)
 
@@ -135,14 +137,14 @@ class LoopedPredictor(_Predictor):
             attention = attender.ending_at(caches, torch.squeeze(slots.index_select(1, column), 1))
             state = self.decoder(x, attention)[:, -1]
             logits = self.heads(state, head_of.index_select(0, column))
-            drawn = sampler.draw(logits, uniform.index_select(1, column))
-            code = unless_forced(drawn, forced.index_select(1, column))
+            sampled = sampler.sample(logits, uniform.index_select(1, column))
+            code = unless_forced(sampled, forced.index_select(1, column))
             x = self.tables.table(code + starts.index_select(1, column))
             return [x, *itertools.chain(*attention.memory.values())], [code, state, logits]
 
         x = torch.cat([self.projection(hidden)[:, None], self.tables.lookup(0, first)], 1)
         empty = [x.new_zeros(batch, heads.key_value, 0, heads.size)] * 2 * len(self.decoder.layers)
-        stacked = control_flow.loop(self.draws, one_pass, [x, *empty], varying=batch)
+        stacked = control_flow.loop(self.num_samples, one_pass, [x, *empty], varying=batch)
         codes, states, logits = (result.transpose(0, 1) for result in stacked)
         return {
             "next_frame": torch.cat([first, codes.flatten(1)], 1),
@@ -160,7 +162,7 @@ class StepPredictor(_Predictor):
 
     def __init__(self, weights: PredictorWeights, lowering: Lowering) -> None:
         super().__init__(weights, lowering)
-        self.repeats = self.draws
+        self.repeats = self.num_samples
         self.heads = PickedLinear(weights.heads, lowering)
         self.inputs += (self.logits_spec,)
         self.outputs += updated(self.logits_spec)
@@ -172,11 +174,11 @@ class StepPredictor(_Predictor):
         logits = self.heads(state, step - 1)  # a NaN in `state` reaches these
         uniform, forced = (given[name].index_select(1, step) for name in ("uniform", "forced"))
         sampler = self._sampler(given)
-        code = unless_forced(sampler.draw(logits, uniform), forced)
-        drawn = torch.arange(self.draws + 1) == step
-        all_logits = torch.where(drawn[1:, None], logits[:, None], given["predictor_logits"])
+        code = unless_forced(sampler.sample(logits, uniform), forced)
+        sampled = torch.arange(self.num_samples + 1) == step
+        all_logits = torch.where(sampled[1:, None], logits[:, None], given["predictor_logits"])
         return {
-            "next_frame": torch.where(drawn, code, frame),
+            "next_frame": torch.where(sampled, code, frame),
             "predictor_status": status(None, all_logits.flatten(1)),  # counts after the last launch
             "next_predictor_logits": all_logits,
         }

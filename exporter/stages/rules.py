@@ -1,7 +1,7 @@
 """How a talker turns its logits into codes, and when it has finished.
 
 `recent` [batch, window, codebooks] holds the last rows of codes, the newest last, and may reach
-back into the prompt. `step` counts the rows drawn so far. A negative `redraw` turns redraws off.
+back into the prompt. `step` counts the rows sampled so far. A negative `redraw` resamples none.
 """
 
 from dataclasses import dataclass, field
@@ -19,16 +19,16 @@ _NEVER = torch.iinfo(torch.int32).max
 
 
 @dataclass(frozen=True)
-class Drawn:
-    codes: Tensor  # int32 [batch, draws]
+class Sampled:
+    codes: Tensor  # int32 [batch, num_samples]
     stopped: Tensor  # bool [batch]
     state: Tensors = field(default_factory=dict)
 
 
 class Rules(nn.Module):
-    """`forward(logits [batch, draws * vocabulary], the talker's inputs)` gives a `Drawn`."""
+    """`forward(logits [batch, num_samples * vocabulary], the talker's inputs)`: a `Sampled`."""
 
-    draws = 1
+    num_samples = 1
     inputs: tuple[TensorSpec, ...]  # beyond those of every talker
     outputs: tuple[TensorSpec, ...] = ()
 
@@ -36,12 +36,12 @@ class Rules(nn.Module):
         return (0,) * codebooks
 
     def drawable(self, vocabulary: int) -> Tensor:
-        """bool [vocabulary]: the codes that may be drawn once an utterance is under way."""
+        """bool [vocabulary]: the codes that may be sampled once an utterance is under way."""
         return torch.ones(vocabulary, dtype=torch.bool)
 
 
 class PenaltyRules(Rules):
-    """A repetition penalty on every code drawn before. Ids from `audio_codes` on are controls."""
+    """A repetition penalty on every code sampled before. Ids from `audio_codes` on are controls."""
 
     def __init__(self, vocabulary: int, audio_codes: int, stop: int, min_frames: int) -> None:
         super().__init__()
@@ -52,18 +52,20 @@ class PenaltyRules(Rules):
         allowed_from[stop] = min_frames
         self.ids = Constant(known(torch.arange(history_size, dtype=torch.int32)))
         self.allowed_from = Constant(known(allowed_from))
-        history = ints("history", history_size, role=Role.STATE)  # how often each code was drawn
+        history = ints("history", history_size, role=Role.STATE)  # how often each code was sampled
         self.inputs, self.outputs = (
             (ints("active"), floats("penalty", 1), history),
             updated(history),
         )
 
-    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Sampled:
         scores = self.scores(logits, given["history"], given["penalty"])
         sampler = Sampler(given["talker_filters"], logits.shape[1], kernels=kernels)
-        code = unless_forced(sampler.draw(scores, given["uniform"][:, :1]), given["forced"][:, :1])
+        code = unless_forced(
+            sampler.sample(scores, given["uniform"][:, :1]), given["forced"][:, :1]
+        )
         history = given["history"] + (self.ids.value == code).int() * given["active"][:, None]
-        return Drawn(code, code[:, 0] == self.stop, {"next_history": history})
+        return Sampled(code, code[:, 0] == self.stop, {"next_history": history})
 
     def drawable(self, vocabulary: int) -> Tensor:
         return self.allowed_from.value < _NEVER
@@ -75,8 +77,8 @@ class PenaltyRules(Rules):
         return torch.where(frames >= self.allowed_from.value, logits, -torch.inf)
 
 
-class RedrawRules(Rules):
-    """A first code that is in the window is drawn again, under other filters but the same top-k.
+class ResampleRules(Rules):
+    """A first code that is in the window is sampled again, under other filters but the same top-k.
 
     The window leaves out the utterance's first frame. The stop is the last logit.
     """
@@ -86,56 +88,56 @@ class RedrawRules(Rules):
         self.temperature, self.top_p = temperature, top_p
         self.inputs = _repetition_inputs(window, codebooks)
 
-    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Sampled:
         vocabulary, step = logits.shape[1], given["step"][:, None]
         too_early = (torch.arange(vocabulary) == vocabulary - 1) & (step == 0)
         logits = torch.where(too_early, -torch.inf, logits)
         filters, redraw = given["talker_filters"], given["redraw"][:, :1]
         sampler = LateTemperatureSampler(filters, vocabulary, kernels=kernels)
-        first = sampler.draw(logits, given["uniform"][:, :1])
+        first = sampler.sample(logits, given["uniform"][:, :1])
         _, top_k, _ = split_evenly(filters, 3)
         ones = torch.ones_like(top_k)
         others = torch.cat([ones * self.temperature, top_k, ones * self.top_p], 1)
-        second = LateTemperatureSampler(others, vocabulary, kernels=kernels).draw(logits, redraw)
+        second = LateTemperatureSampler(others, vocabulary, kernels=kernels).sample(logits, redraw)
         recent = given["recent"][:, :, 0]
         repeated = _any((recent == first) & (_ages(recent) < step), 1) & (redraw >= 0)
         code = unless_forced(torch.where(repeated, second, first), given["forced"][:, :1])
-        return Drawn(code, code[:, 0] == vocabulary - 1)
+        return Sampled(code, code[:, 0] == vocabulary - 1)
 
 
 class DelayRules(Rules):
-    """All codebooks are drawn at once, codebook k running k steps behind the first.
+    """All codebooks are sampled at once, codebook k running k steps behind the first.
 
-    A codebook is held at `begin` until its turn. Once any has drawn `end`, each further step holds
-    one more at `end`. A draw that is in the window `repeats` times is made again, unfiltered.
+    A codebook is held at `begin` until its turn. Once any has sampled `end`, each later step holds
+    one more at `end`. A code that is in the window `repeats` times is resampled, unfiltered.
     """
 
     def __init__(self, codebooks: int, begin: int, end: int, window: int, repeats: int) -> None:
         super().__init__()
-        self.draws, self.begin, self.end = codebooks, begin, end
+        self.num_samples, self.begin, self.end = codebooks, begin, end
         self.window, self.repeats = window, repeats
         self.inputs = _repetition_inputs(max(window, codebooks - 1), codebooks)
 
     def code_delays(self, codebooks: int) -> tuple[int, ...]:
         return tuple(range(codebooks))
 
-    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Drawn:
+    def forward(self, logits: Tensor, given: Tensors, *, kernels: bool = False) -> Sampled:
         recent, step = given["recent"], given["step"][:, None]
-        codes = self._draw(torch.unflatten(logits, 1, (self.draws, -1)), given, kernels)
-        ages, codebooks = _ages(recent), torch.arange(self.draws, dtype=torch.int32)
+        codes = self._sample(torch.unflatten(logits, 1, (self.num_samples, -1)), given, kernels)
+        ages, codebooks = _ages(recent), torch.arange(self.num_samples, dtype=torch.int32)
         ended = (recent == self.end) & (ages <= step)[:, :, None]  # not in a reference clip
         steps_since_end = (ended.int() * ages[:, None]).amax((1, 2))[:, None]
         codes = torch.where(codebooks < steps_since_end, self.end, codes)
         codes = unless_forced(torch.where(codebooks > step, self.begin, codes), given["forced"])
-        # This step completes the frame whose first code was drawn `draws - 1` steps ago.
-        stopped = ended[:, 1 - self.draws, 0] | ~_any(codes != self.end, 1)[:, 0]
-        return Drawn(codes, stopped)
+        # This step completes the frame whose first code was sampled `num_samples - 1` steps ago.
+        stopped = ended[:, 1 - self.num_samples, 0] | ~_any(codes != self.end, 1)[:, 0]
+        return Sampled(codes, stopped)
 
-    def _draw(self, logits: Tensor, given: Tensors, kernels: bool) -> Tensor:
-        filters = given["talker_filters"][:, None].expand(-1, self.draws, -1).flatten(0, 1)
+    def _sample(self, logits: Tensor, given: Tensors, kernels: bool) -> Tensor:
+        filters = given["talker_filters"][:, None].expand(-1, self.num_samples, -1).flatten(0, 1)
         sampler = Sampler(filters, logits.shape[2], kernels=kernels)
-        first = sampler.draw(logits.flatten(0, 1), given["uniform"].reshape(-1, 1))
-        first, redraw = first.reshape(-1, self.draws), given["redraw"]
+        first = sampler.sample(logits.flatten(0, 1), given["uniform"].reshape(-1, 1))
+        first, redraw = first.reshape(-1, self.num_samples), given["redraw"]
         second = torch.squeeze(pick(logits.softmax(2), redraw[:, :, None]), 2)
         in_window = _ages(given["recent"])[:, None] <= self.window
         times = ((given["recent"] == first[:, None]) & in_window).sum(1, dtype=torch.int32)
@@ -148,7 +150,7 @@ def _repetition_inputs(window: int, codebooks: int) -> tuple[TensorSpec, ...]:
 
 
 def _ages(recent: Tensor) -> Tensor:
-    """How many steps ago each row of the window was drawn: 1 for the newest."""
+    """How many steps ago each row of the window was sampled: 1 for the newest."""
     return torch.arange(recent.shape[1], 0, -1, dtype=torch.int32)
 
 

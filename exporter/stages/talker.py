@@ -1,4 +1,4 @@
-"""The talker: reads prompt tokens or the last step's codes, and draws the first of the next.
+"""The talker: reads prompt tokens or the last step's codes, and samples the first of the next.
 
 Prefill (many tokens) and the step (one token) are one graph, so that a GPU holds its weights once.
 A row that is not `active` keeps its sampling history, and writes its cache only from `position` on.
@@ -17,7 +17,7 @@ from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.sampling import status
 from talkport.exporter.lowering import Lowering
 from talkport.exporter.stages.cached import CachedStage
-from talkport.exporter.stages.rules import Drawn, Rules
+from talkport.exporter.stages.rules import Rules, Sampled
 from talkport.exporter.stages.stage import (
     CodeTables,
     Tensors,
@@ -32,7 +32,7 @@ from talkport.exporter.weights import Weight
 class TalkerWeights:
     tables: Sequence[Weight]  # one for each codebook; their sum is a step's input
     decoder: DecoderWeights
-    head: Weight  # [draws * vocabulary, width]
+    head: Weight  # [num_samples * vocabulary, width]
     rules: Rules
 
 
@@ -43,7 +43,7 @@ class Talker(CachedStage):
         self.tables = CodeTables(weights.tables, lowering.tables)
         self.head = Linear(weights.head, form=lowering.heads)
 
-        draws, (logits, width) = self.rules.draws, weights.head.shape
+        num_samples, (logits, width) = self.rules.num_samples, weights.head.shape
         self.inputs = (
             floats("embeds", "length", width),
             ints("codes", "length", self.codebooks),
@@ -58,7 +58,7 @@ class Talker(CachedStage):
             ints("frame", self.codebooks),
             ints("talker_status"),
             floats("hidden", width, role=Role.LINK),
-            floats("talker_logits", draws, logits // draws, role=Role.LINK),
+            floats("talker_logits", num_samples, logits // num_samples, role=Role.LINK),
             *self.rules.outputs,
             *updated(*self.caches.specs),
         )
@@ -69,22 +69,22 @@ class Talker(CachedStage):
         # TensorRT would keep a second copy of the weights that only the last token goes through.
         hidden = self._read(embeds, given["codes"], attention, last_only=self.kernels)[:, -1]
         logits = self.head(hidden)
-        drawn: Drawn = self.rules(logits, given, kernels=self.kernels)
+        sampled: Sampled = self.rules(logits, given, kernels=self.kernels)
         # ONNX Runtime cannot pad integers on a GPU, and would make a constant on the host.
-        later = given["forced"][:, self.rules.draws :] * 0 - 1
+        later = given["forced"][:, self.rules.num_samples :] * 0 - 1
         return {
-            "frame": torch.cat([drawn.codes, later], 1) if later.shape[1] else drawn.codes,
-            "talker_status": status(drawn.stopped, hidden, logits),
+            "frame": torch.cat([sampled.codes, later], 1) if later.shape[1] else sampled.codes,
+            "talker_status": status(sampled.stopped, hidden, logits),
             "hidden": hidden,
-            "talker_logits": self._by_draw(logits),
-            **drawn.state,
+            "talker_logits": self._by_codebook(logits),
+            **sampled.state,
             **self.caches.pack(attention.memory),
         }
 
     def read_all(self, embeds: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
         """The hidden state and logits after every token of whole sequences, with no cache."""
         hidden = self._read(embeds, codes, self.decoder.attender.growing(embeds, {}))
-        return hidden, self._by_draw(self.head(hidden))
+        return hidden, self._by_codebook(self.head(hidden))
 
     def _read(
         self, embeds: Tensor, codes: Tensor, attention: Attention, *, last_only: bool = False
@@ -93,5 +93,5 @@ class Talker(CachedStage):
         hidden: Tensor = self.decoder(x, attention, codes[:, :, :1] < 0, last_only=last_only)
         return hidden
 
-    def _by_draw(self, logits: Tensor) -> Tensor:
-        return torch.unflatten(logits, -1, (self.rules.draws, -1))
+    def _by_codebook(self, logits: Tensor) -> Tensor:
+        return torch.unflatten(logits, -1, (self.rules.num_samples, -1))

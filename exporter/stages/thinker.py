@@ -79,7 +79,7 @@ class ThinkerPart(CachedStage):
         logits = self.head(hidden)
         sampler = Sampler(given["thinker_filters"], logits.shape[1], kernels=self.kernels)
         return {
-            "token": sampler.draw(logits, given["uniform"]),
+            "token": sampler.sample(logits, given["uniform"]),
             "thinker_status": status(None, hidden, logits),
             "thinker_logits": logits,
             **caches,

@@ -13,7 +13,12 @@ from talkport.runtime.chat.request import TextRequest
 from talkport.runtime.chat.stream import Chat
 from talkport.runtime.chat.worker import ThinkerWorker
 from talkport.runtime.checks.self_check import open_checked_engine
-from talkport.runtime.generation.draws import check_top_k, choose_filters, choose_seed, derived_seed
+from talkport.runtime.generation.sampling import (
+    check_top_k,
+    choose_filters,
+    choose_seed,
+    derived_seed,
+)
 from talkport.runtime.model import Model
 from talkport.runtime.options import Sampling, SpeechOptions, StreamOptions
 from talkport.runtime.pipeline import Pipeline

@@ -11,10 +11,10 @@ import numpy as np
 from talkport.engines.bundle import ThinkerBundle
 from talkport.errors import InputError, TalkportError
 from talkport.runtime.audio.clips import check_finite, read_samples
+from talkport.runtime.chat.audio import AudioPreprocessor
 from talkport.runtime.chat.conversation import Conversation, Media
-from talkport.runtime.chat.hearing import Hearing
+from talkport.runtime.chat.images import ImagePreprocessor
 from talkport.runtime.chat.messages import Attachment, Find, Message
-from talkport.runtime.chat.seeing import Seeing
 from talkport.runtime.chat.template import Template
 from talkport.runtime.media.containers import decode_sound
 from talkport.runtime.media.images import as_shown, open_image
@@ -47,7 +47,10 @@ class Prompter:
             controls = zip(stored["controls"].tolist(), stored["control_ids"].tolist(), strict=True)
             self._template = Template(stored["template"].item(), dict(controls))
             self._bytes, self._starts = stored["token_bytes"], stored["token_starts"]
-            self.hearing, self.seeing = Hearing(manifest, stored["mel_filters"]), Seeing(manifest)
+            self.sounds, self.images = (
+                AudioPreprocessor(manifest, stored["mel_filters"]),
+                ImagePreprocessor(manifest),
+            )
         self._kept: collections.OrderedDict[object, Media] = collections.OrderedDict()
         self._keeping = threading.Lock()
 
@@ -108,19 +111,19 @@ class Prompter:
         return media
 
     def _from_file(self, attachment: Attachment, data: bytes, with_sound: bool, room: int) -> Media:
-        name, hearing, seeing = attachment.name, self.hearing, self.seeing
+        name, sounds, images = attachment.name, self.sounds, self.images
         if attachment.kind == "image":
-            return seeing.image(as_shown(open_image(data, name), name), name)
-        longest = room / hearing.tokens_per_second + 1
+            return images.image(as_shown(open_image(data, name), name), name)
+        longest = room / sounds.tokens_per_second + 1
         if attachment.kind == "audio":
-            if (samples := decode_sound(data, name, hearing.sample_rate, longest)) is None:
+            if (samples := decode_sound(data, name, sounds.sample_rate, longest)) is None:
                 raise InputError(f"{name} has no sound.")
             return self._sound(samples, name, room)
-        video = seeing.video(open_video(data, name, seeing.longest_video), room)
-        samples = decode_sound(data, name, hearing.sample_rate, longest) if with_sound else None
-        if samples is None or len(samples) < _SHORTEST_SOUND * hearing.sample_rate:
+        video = images.video(open_video(data, name, images.longest_video), room)
+        samples = decode_sound(data, name, sounds.sample_rate, longest) if with_sound else None
+        if samples is None or len(samples) < _SHORTEST_SOUND * sounds.sample_rate:
             return video
-        return seeing.with_sound(video, self._sound(samples, name, room))
+        return images.with_sound(video, self._sound(samples, name, room))
 
     def _from_memory(self, attachment: Attachment, source: object, room: int) -> Media:
         import soxr
@@ -128,11 +131,11 @@ class Prompter:
 
         name = attachment.name
         if attachment.kind == "image" and isinstance(source, Image):
-            return self.seeing.image(as_shown(source, name), name)
+            return self.images.image(as_shown(source, name), name)
         if attachment.kind == "audio" and isinstance(source, tuple):
             audio, rate = read_samples(source, name)
-            audio = audio[: int(rate * (room / self.hearing.tokens_per_second + 1))].mean(1)
-            own_rate = self.hearing.sample_rate
+            audio = audio[: int(rate * (room / self.sounds.tokens_per_second + 1))].mean(1)
+            own_rate = self.sounds.sample_rate
             return self._sound(
                 audio if rate == own_rate else soxr.resample(audio, rate, own_rate), name, room
             )
@@ -144,8 +147,8 @@ class Prompter:
 
     def _sound(self, samples: Array, name: str, room: int) -> Media:
         seconds, longest = (
-            len(samples) / self.hearing.sample_rate,
-            room / self.hearing.tokens_per_second,
+            len(samples) / self.sounds.sample_rate,
+            room / self.sounds.tokens_per_second,
         )
         if seconds < _SHORTEST_SOUND:
             raise InputError(f"{name} lasts {seconds:.2g} s, but it must last {_SHORTEST_SOUND} s.")
@@ -155,4 +158,4 @@ class Prompter:
                 "context has room for. Shorten it, or export with a larger --context."
             )
         check_finite(samples, name)
-        return self.hearing.media(samples)
+        return self.sounds.media(samples)

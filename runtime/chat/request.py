@@ -7,7 +7,7 @@ import numpy as np
 
 from talkport.engines.manifest import Filters, ThinkerManifest
 from talkport.runtime.chat.conversation import Conversation
-from talkport.runtime.generation.draws import graph_filters, uniforms
+from talkport.runtime.generation.sampling import graph_filters, uniforms
 from talkport.runtime.generation.task import Task
 from talkport.types import Array
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from talkport.engines.interface import Call, Engine
 from talkport.engines.manifest import Manifest, Precision
-from talkport.runtime.checks.sampling import count_wrong_draws
+from talkport.runtime.checks.sampling import count_wrong_codes
 from talkport.runtime.generation.codec import CodecRunner
 from talkport.runtime.generation.request import Request, frames_of
 from talkport.runtime.generation.talker import TalkerRunner
@@ -39,8 +39,8 @@ MAX_LOGIT_ERRORS: dict[Precision, float] = {
 class Results:
     """What a bundle, or the checkpoint, computed for one request."""
 
-    steps: Array  # int32 [steps, codebooks]: the codes as they were drawn
-    logits: dict[str, Array]  # by stage: [steps, draws, vocabulary]
+    steps: Array  # int32 [steps, codebooks]: the codes as they were sampled
+    logits: dict[str, Array]  # by stage: [steps, codes, vocabulary]
     audio: Array
 
 
@@ -59,7 +59,7 @@ def forced(manifest: Manifest, prompt: Prompt, steps: Array) -> Request:
     """A request that takes these codes in place of its own."""
     frames = len(steps) - manifest.audio.lead_steps
     request = Request(manifest, prompt, Sampling(greedy=True), frames)
-    request.draws.forced[:] = steps
+    request.plan.forced[:] = steps
     return request
 
 
@@ -74,7 +74,7 @@ class Replay:
         self._talker = TalkerRunner(engine, manifest, self._requests)
 
     def results(self) -> Results:
-        """Run until the request stops or its draws run out."""
+        """Run until the request stops or its plan runs out."""
         rows, manifest = list(self._requests), self._manifest
         request, gpu = self._requests[rows[-1]], manifest.gpu_limits
         fitting = gpu.pages_for(manifest.limits.context) // gpu.pages_for(request.prefill_left)
@@ -88,16 +88,16 @@ class Replay:
         while not request.stopped:
             for stage, kept in logits.items():
                 kept.append(call.read(f"{stage}_logits")[call.rows.index(rows[-1])].copy())
-            if len(request.steps) == len(request.draws.forced):
+            if len(request.steps) == len(request.plan.forced):
                 break
             call = self._checked(self._talker.step(rows))
         stacked = {stage: np.array(kept) for stage, kept in logits.items()}
         audio = self._decode(frames_of(request.steps, manifest.audio))
         return Results(np.array(request.steps), stacked, audio)
 
-    def wrong_draws(self, drawable: Array) -> dict[str, int]:
+    def wrong_codes(self, drawable: Array) -> dict[str, int]:
         """After `results` of forced codes: how many codes each stage then samples wrongly."""
-        return count_wrong_draws(self._talker, self._manifest, self._requests, drawable)
+        return count_wrong_codes(self._talker, self._manifest, self._requests, drawable)
 
     def __enter__(self) -> Self:
         return self

@@ -9,5 +9,5 @@ TEXT = (
 
 
 def sample_text(manifest: Manifest) -> str:
-    voice = manifest.voices.test_voice
+    voice = manifest.voices.demo_voice
     return " ".join(voice.words[: voice.max_words]) if voice else TEXT

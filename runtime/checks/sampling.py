@@ -1,4 +1,4 @@
-"""Checks the codes that a device samples, by drawing them again from the logits that it reports."""
+"""Checks the codes that a device samples, by sampling them again from the logits it reports."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,7 +17,7 @@ TRIALS = (_HOT, 0.3), (_HOT, 0.7), (_WARM, 0.4), (_NUCLEUS, 0.02), (_NUCLEUS, 0.
 _ROUNDING = 1e-4  # of a cumulative probability in float32
 
 
-def count_wrong_draws(
+def count_wrong_codes(
     talker: TalkerRunner, manifest: Manifest, requests: Mapping[int, Request], drawable: Array
 ) -> dict[str, int]:
     """By stage. The `requests`, which are under way, take their next step several times over.
@@ -28,21 +28,21 @@ def count_wrong_draws(
     step = len(requests[last].steps)
     for filters, uniform in TRIALS:
         for row, request in requests.items():
-            _set_draws(request, filters, uniform if row == last else 1 - uniform)
+            _set_trial(request, filters, uniform if row == last else 1 - uniform)
         call = talker.step(requests.keys())
         index = call.rows.index(last)
-        draws = iter(call.arrays["frame"][index].tolist())
+        codes = iter(call.arrays["frame"][index].tolist())
         for stage in wrong:
             logits = call.read(f"{stage}_logits")[index]
             for scores in np.where(drawable, logits, -np.inf) if stage == "talker" else logits:
-                wrong[stage] += not could_draw(scores, filters, next(draws), uniform)
+                wrong[stage] += not could_sample(scores, filters, next(codes), uniform)
         for request in requests.values():
             del request.steps[step:]
             request.position, request.stopped = request.position - 1, False
     return wrong
 
 
-def could_draw(logits: Array, filters: Filters, code: int, uniform: float) -> bool:
+def could_sample(logits: Array, filters: Filters, code: int, uniform: float) -> bool:
     """Whether `code` is the one that docs/formats.md says `uniform` gives."""
     weights = np.exp((logits.astype(np.float64) - logits.max()) / filters.temperature)
     best = np.sort(weights)[::-1]
@@ -60,11 +60,11 @@ def could_draw(logits: Array, filters: Filters, code: int, uniform: float) -> bo
     return False
 
 
-def _set_draws(request: Request, filters: Filters, uniform: float) -> None:
-    shape = len(request.steps) + 1, request.draws.uniform.shape[1]
+def _set_trial(request: Request, filters: Filters, uniform: float) -> None:
+    shape = len(request.steps) + 1, request.plan.uniform.shape[1]
     given = np.array([filters.temperature, filters.top_k, filters.top_p], np.float32)
-    request.draws = replace(
-        request.draws,
+    request.plan = replace(
+        request.plan,
         talker_filters=given,
         predictor_filters=given,
         penalty=1,

@@ -28,7 +28,7 @@ from talkport.runtime.checks.replay import (
     compare,
     forced,
 )
-from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.generation.sampling import uniforms
 from talkport.runtime.prompts.layout import Prompt
 from talkport.types import Array
 
@@ -102,7 +102,7 @@ def _check(bundle: Bundle, engine: Engine) -> None:
             engine, manifest, [forced(manifest, prompt, steps) for _ in range(rows)]
         ) as run:
             _compare(manifest, expected, run.results(), f"at batch {rows}")
-            wrong = run.wrong_draws(stored["drawable"]) if "drawable" in stored else {}
+            wrong = run.wrong_codes(stored["drawable"]) if "drawable" in stored else {}
         if stage := next(filter(wrong.get, wrong), None):
             raise StageError(f"the {stage} samples the wrong codes at batch {rows}.", stage)
     if "filler" in stored:  # which format 1 lacks

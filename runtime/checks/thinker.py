@@ -12,8 +12,8 @@ from talkport.runtime.chat.prompter import Prompter
 from talkport.runtime.chat.request import TextRequest
 from talkport.runtime.chat.thinker import ThinkerRunner
 from talkport.runtime.checks.replay import Comparison, compare_logits, compare_signal
-from talkport.runtime.checks.sampling import TRIALS, could_draw
-from talkport.runtime.generation.draws import graph_filters, uniforms
+from talkport.runtime.checks.sampling import TRIALS, could_sample
+from talkport.runtime.generation.sampling import graph_filters, uniforms
 from talkport.types import Array
 
 # The last tokens of the probe, after each of which the logits are compared. Each is also a trial of
@@ -28,15 +28,15 @@ Results = dict[
 
 def make_probe(prompter: Prompter) -> Conversation:
     """Noise as a sound and as a picture, among random tokens. It is longer than a page."""
-    manifest, hearing = prompter.manifest, prompter.hearing
+    manifest, sounds = prompter.manifest, prompter.sounds
     side = 2 * manifest.media.patch_size
 
     def noise(seed: int, *shape: int) -> Array:
         return uniforms(seed, int(np.prod(shape)), 1).reshape(shape)
 
-    sound = hearing.media(noise(0, int(_SOUND_SECONDS * hearing.sample_rate)) - 0.5)
+    sound = sounds.media(noise(0, int(_SOUND_SECONDS * sounds.sample_rate)) - 0.5)
     frames = (noise(1, 2, 2 * side, 3 * side, 3) * 256).astype(np.uint8)
-    picture = prompter.seeing.media(frames, manifest.ids.image)
+    picture = prompter.images.media(frames, manifest.ids.image)
     words: list[int | Media] = (noise(2, 12 + STEPS) * prompter.vocabulary).astype(int).tolist()
     return Conversation.join([*words[:4], sound, *words[4:8], picture, *words[8:]])
 
@@ -66,7 +66,7 @@ def run_probe(engine: Engine, prompter: Prompter, rows: int = 1) -> tuple[Result
                 raise failure
             index = call.rows.index(rows - 1)
             logits.append(call.read("thinker_logits")[index])
-            wrong += not could_draw(logits[-1], filters, call.arrays["token"][index, 0], uniform)
+            wrong += not could_sample(logits[-1], filters, call.arrays["token"][index, 0], uniform)
     finally:
         for row in requests:
             runner.release(row)

@@ -13,7 +13,7 @@ from talkport.runtime.chat.conversation import Conversation, Media
 from talkport.runtime.chat.model import Thinker
 from talkport.runtime.chat.request import Event, TextRequest
 from talkport.runtime.chat.stream import Chat
-from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.generation.sampling import uniforms
 
 _PROMPT_TOKENS, _SOUND_SECONDS, _PICTURE_SIDE = 128, 8, 16  # the last in tokens
 
@@ -75,7 +75,7 @@ def _generate(thinker: Thinker, tokens: int, seed: int, requests: int) -> tuple[
 def _encode(thinker: Thinker, seed: int) -> tuple[float, float]:
     prompter, manifest = thinker.prompter, thinker.manifest
     noise = np.random.default_rng(seed)
-    sound = noise.uniform(-1, 1, _SOUND_SECONDS * prompter.hearing.sample_rate)
+    sound = noise.uniform(-1, 1, _SOUND_SECONDS * prompter.sounds.sample_rate)
     tokens = min(_PICTURE_SIDE, int(manifest.graphs["vision"].largest[1] ** 0.5))
     side = 2 * manifest.media.patch_size * tokens
     frames = noise.integers(0, 256, (2, side, side, 3), np.uint8)
@@ -87,5 +87,5 @@ def _encode(thinker: Thinker, seed: int) -> tuple[float, float]:
                 thinker.engine.encode(call.graph, call.inputs())
         return 1000 * (time.perf_counter() - start)
 
-    audio = milliseconds(prompter.hearing.media(sound)) / _SOUND_SECONDS
-    return audio, milliseconds(prompter.seeing.media(frames, manifest.ids.image)) / tokens**2
+    audio = milliseconds(prompter.sounds.media(sound)) / _SOUND_SECONDS
+    return audio, milliseconds(prompter.images.media(frames, manifest.ids.image)) / tokens**2

@@ -14,7 +14,7 @@ import numpy as np
 
 from talkport.engines.manifest import AudioFormat, Manifest
 from talkport.runtime.audio.clock import PlaybackClock
-from talkport.runtime.generation.draws import plan_draws
+from talkport.runtime.generation.sampling import plan_sampling
 from talkport.runtime.generation.task import Task
 from talkport.runtime.options import Sampling
 from talkport.runtime.prompts.layout import CLOSING_TOKENS, MoreText, Prompt
@@ -71,7 +71,7 @@ class Request(Task):
         self.priority = (prompt.seconds + later) / manifest.audio.frame_seconds
         self.saved: SavedRow | None = None  # while it is without the row that it began on
         self._heard_at = time.monotonic()  # when text last came
-        self.draws = plan_draws(sampling, manifest, prompt.room if text_open else self._limit[0])
+        self.plan = plan_sampling(sampling, manifest, prompt.room if text_open else self._limit[0])
         self.text: list[Array] = list(
             prompt.trailing_text[: -CLOSING_TOKENS if text_open else None]
         )
@@ -242,9 +242,9 @@ class CodecPriming(Request):
 
 def frames_of(steps: Sequence[Array] | Array, audio: AudioFormat) -> Array:
     """The frames that these steps complete, as the codec takes them."""
-    drawn = np.array(steps, np.int32).reshape(-1, audio.codebooks)
+    sampled = np.array(steps, np.int32).reshape(-1, audio.codebooks)
     if audio.lead_steps:
-        index = np.arange(len(drawn) - audio.lead_steps)[:, None] + audio.code_delays
-        drawn = np.take_along_axis(drawn, index, 0)
-    # A model with delays can draw its start and end markers anywhere.
-    return np.asarray(np.minimum(drawn, np.subtract(audio.code_counts, 1)), np.int32)
+        index = np.arange(len(sampled) - audio.lead_steps)[:, None] + audio.code_delays
+        sampled = np.take_along_axis(sampled, index, 0)
+    # A model with delays can sample its start and end markers anywhere.
+    return np.asarray(np.minimum(sampled, np.subtract(audio.code_counts, 1)), np.int32)

@@ -134,7 +134,7 @@ def not_finite(stage: str, frame: int) -> StageError:
 
 
 def _inputs(request: Request, piece: _Piece, length: int, recent: Array | None) -> dict[str, Any]:
-    draws, step = request.draws, len(request.steps)
+    plan, step = request.plan, len(request.steps)
     return {
         "active": piece.samples,
         "position": request.position,
@@ -143,12 +143,12 @@ def _inputs(request: Request, piece: _Piece, length: int, recent: Array | None) 
         "codes": piece.codes,
         "step": step,
         "recent": -1 if recent is None else _recent_codes(request, recent.shape[1]),
-        "talker_filters": draws.talker_filters,
-        "predictor_filters": draws.predictor_filters,
-        "penalty": draws.penalty,
-        "uniform": draws.uniform[step],
-        "redraw": draws.redraw[step],
-        "forced": draws.forced[step],
+        "talker_filters": plan.talker_filters,
+        "predictor_filters": plan.predictor_filters,
+        "penalty": plan.penalty,
+        "uniform": plan.uniform[step],
+        "redraw": plan.redraw[step],
+        "forced": plan.forced[step],
     }
 
 

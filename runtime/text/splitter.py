@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from talkport.engines.manifest import TestVoice
+from talkport.engines.manifest import DemoVoice
 from talkport.errors import InputError
 from talkport.runtime.text.boundaries import WORD
 from talkport.runtime.text.checks import EMPTY, check_text
@@ -48,14 +48,14 @@ class Splitter:
         text: str | Inbox,
         segmenter: Segmenter | None,
         tags: Tags,
-        test_voice: TestVoice | None = None,
+        demo_voice: DemoVoice | None = None,
         *,
         markdown: bool = False,
         idle_flush: bool = True,
     ) -> None:
         raw, self._segmenter = segmenter is None, segmenter or _Unsplit()
         self._tags, self._idle_flush = tags, idle_flush
-        self._rewrite = ClosedVocabulary(test_voice).rewrite if test_voice and not raw else str
+        self._rewrite = ClosedVocabulary(demo_voice).rewrite if demo_voice and not raw else str
         self._shield = TagShield(tags.fragile) if tags.fragile and not raw else None
         self._readers: list[TagShield | ShortLines | MarkdownStripper] = []
         self._readers += [self._shield] if self._shield else []

@@ -1,8 +1,8 @@
-"""Keeps a test voice to the words, and the spellings, that it was trained on."""
+"""Keeps a demo voice to the words, and the spellings, that it was trained on."""
 
 import re
 
-from talkport.engines.manifest import TestVoice
+from talkport.engines.manifest import DemoVoice
 from talkport.errors import InputError
 
 _DIGITS = "zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"
@@ -13,7 +13,7 @@ _MARKS = {";": ",", ":": ","}
 class ClosedVocabulary:
     """Rewrites cleaned text, fragment by fragment. Numerals are read digit by digit."""
 
-    def __init__(self, voice: TestVoice) -> None:
+    def __init__(self, voice: DemoVoice) -> None:
         self._words = voice.words
         self._last = "\n"
 
@@ -34,7 +34,7 @@ class ClosedVocabulary:
             return "ten" if word == "10" else " ".join(_DIGITS[int(digit)] for digit in word)
         if word.lower() not in self._words:
             raise InputError(
-                f"This test voice cannot say {word[:40]!r}. "
+                f"This demo voice cannot say {word[:40]!r}. "
                 f"It knows only: {', '.join(self._words)}."
             )
         return word.capitalize() if word[0].isupper() else word.lower()

@@ -139,7 +139,7 @@ def test_a_bad_row_fails_alone_and_a_rerun_does_only_that(speak, tmp_path):
     messages = result.stderr.decode().splitlines()
     expected = (
         "Ignoring notes",
-        "line 3: This test",
+        "line 3: This demo",
         "line 4: Its voice",
         "line 5: Its output",
         "line 7: Line 6",
@@ -192,7 +192,7 @@ def test_demo_is_the_shipped_voice_even_beside_a_folder_of_that_name(
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo").mkdir()
     assert cache.find_bundle("demo", None) == cache.DEMO_BUNDLE
-    assert b"Test voice" in run("talkport", "info", bundles("demo")).stdout
+    assert b"Demo voice" in run("talkport", "info", bundles("demo")).stdout
 
 
 def test_a_finished_batch_leaves_anothers_marks_alone(speak, tmp_path):

@@ -110,7 +110,7 @@ def test_files_saved_on_windows_read_the_same(folder):
 def test_the_codec_may_lie_elsewhere_but_must_fit(folder, checkpoints, tmp_path):
     moved = (folder / "speech_tokenizer").rename(tmp_path / "codec")
     assert qwen3_tts.read(folder, moved).audio.frame_samples == 1920
-    with pytest.raises(TalkportError, match=r"draws 16 codes .* takes 4"):
+    with pytest.raises(TalkportError, match=r"samples 16 codes .* takes 4"):
         qwen3_tts.read(folder, checkpoints("qwen3-tts-wide") / "speech_tokenizer")
 
 

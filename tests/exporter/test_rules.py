@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from talkport.exporter.stages.rules import DelayRules, PenaltyRules, RedrawRules
+from talkport.exporter.stages.rules import DelayRules, PenaltyRules, ResampleRules
 from talkport.exporter.stages.stage import floats, ints
-from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.generation.sampling import uniforms
 from tests.exporter.single_stage import compile_stage
 from tests.support.theory import late_probabilities, probabilities
 
@@ -18,19 +18,24 @@ BEGIN, END = 6, 7
 def compile_rules(folder, rules, codebooks):
     """Returns a function of the inputs, each for one row or for all, that gives codes and stops."""
     common = floats("talker_filters", 3), floats("uniform", codebooks), ints("forced", codebooks)
-    specs = (floats("logits", 8 * rules.draws), *common, *rules.inputs)
+    specs = (floats("logits", 8 * rules.num_samples), *common, *rules.inputs)
 
     def draw(stage, given):
         drawn = stage.rules(given["logits"], given)
         return drawn.codes, drawn.stopped.int()
 
     run = compile_stage(
-        folder, specs, (ints("codes", rules.draws), ints("stop")), draw, rules=rules
+        folder, specs, (ints("codes", rules.num_samples), ints("stop")), draw, rules=rules
     )
 
     def call(rows=1, **given):
         uniform, redraw = np.hsplit(uniforms(3, rows, 2 * codebooks), 2)
-        values = {"logits": np.tile(LOGITS, rules.draws), "forced": -1, "recent": -1, "step": 50}
+        values = {
+            "logits": np.tile(LOGITS, rules.num_samples),
+            "forced": -1,
+            "recent": -1,
+            "step": 50,
+        }
         values |= {"talker_filters": (1, 1, 1), "uniform": uniform, "redraw": redraw} | given
         sized = ((s, np.broadcast_to(values[s.name], s.sized(rows, 1))) for s in specs)
         return run(**{spec.name: value.astype(spec.dtype) for spec, value in sized})
@@ -73,7 +78,7 @@ class TestRedraw:
     @pytest.fixture(scope="class")
     @classmethod
     def draw(cls, tmp_path_factory):
-        rules = RedrawRules(codebooks=2, window=10, temperature=1.0, top_p=0.9)
+        rules = ResampleRules(codebooks=2, window=10, temperature=1.0, top_p=0.9)
         return compile_rules(tmp_path_factory.mktemp("rules"), rules, 2)
 
     @pytest.mark.parametrize(

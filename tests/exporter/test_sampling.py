@@ -6,7 +6,7 @@ from scipy import stats
 
 from talkport.exporter.layers.sampling import LateTemperatureSampler, Sampler, unless_forced
 from talkport.exporter.stages.stage import floats, ints
-from talkport.runtime.generation.draws import uniforms
+from talkport.runtime.generation.sampling import uniforms
 from tests.exporter.single_stage import compile_stage
 from tests.support.theory import late_probabilities, probabilities
 
@@ -32,7 +32,7 @@ def draw(request, tmp_path_factory, kind):
             kind(filters, VOCABULARY, cap, kernels=request.param) for cap in (VOCABULARY, CAP)
         ]
         return [
-            unless_forced(s.draw(given["logits"], given["uniform"]), given["forced"])
+            unless_forced(s.sample(given["logits"], given["uniform"]), given["forced"])
             for s in samplers
         ]
 
@@ -62,7 +62,7 @@ def draw(request, tmp_path_factory, kind):
 )
 def test_codes_follow_the_filtered_distribution(draw, kind, filters):
     expected = THEORY[kind](LOGITS, *filters)
-    for codes in draw(filters, uniforms(seed=7, steps=4000, draws=16)):
+    for codes in draw(filters, uniforms(seed=7, steps=4000, codes=16)):
         counts = np.bincount(codes, minlength=VOCABULARY)
         assert not counts[expected == 0].any()
         kept = expected > 0
@@ -70,7 +70,7 @@ def test_codes_follow_the_filtered_distribution(draw, kind, filters):
 
 
 def test_a_nucleus_wider_than_the_cap_takes_in_every_code(draw, kind):
-    complete, capped = draw((3, 0, 0.9), uniforms(seed=7, steps=1000, draws=16))
+    complete, capped = draw((3, 0, 0.9), uniforms(seed=7, steps=1000, codes=16))
     assert len(set(complete)) == np.count_nonzero(THEORY[kind](LOGITS, 3, 0, 0.9)) > CAP
     assert len(set(capped)) == VOCABULARY
 

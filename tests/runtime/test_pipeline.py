@@ -48,20 +48,20 @@ def codes_of(chunks):
 
 
 def running_away(*attempts):
-    """In those requests, counted from 0, the stop is never drawn. Yields every one's draws."""
+    """In those requests, counted from 0, the stop is never sampled. Yields every one's plan."""
     return spoiling(attempts, slice(None), code=3)
 
 
 def spoiling(attempts, steps, code):
-    planned, plan = [], request.plan_draws
+    planned, unspoiled = [], request.plan_sampling
 
     def spoiled(*arguments):
-        planned.append(draws := plan(*arguments))
+        planned.append(plan := unspoiled(*arguments))
         if len(planned) - 1 in attempts:
-            draws.forced[steps, 0] = code
-        return draws
+            plan.forced[steps, 0] = code
+        return plan
 
-    return mock.patch.object(request, "plan_draws", spoiled), planned
+    return mock.patch.object(request, "plan_sampling", spoiled), planned
 
 
 def test_paragraphs_are_spoken_in_order_with_pauses_streamed_or_not(models):
@@ -87,7 +87,7 @@ def test_a_runaway_is_retried_with_another_seed_and_the_order_is_kept(models):
     with patch:
         speech = tts.speak(text, sampling=Sampling(seed=1))
     assert (speech.codes.tolist(), speech.finish_reason) == (expected.codes.tolist(), "stop")
-    assert len({draws.uniform[0, 0] for draws in planned}) == len(planned) == 4
+    assert len({plan.uniform[0, 0] for plan in planned}) == len(planned) == 4
 
 
 # `speak` starts the third paragraph before it tries the second again.

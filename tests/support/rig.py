@@ -65,9 +65,9 @@ class Rig:
         return np.array(request.steps)
 
     def forced_logits(self, steps, **options):
-        """[steps, draws, vocabulary] of the talker, and of the predictor if there is one."""
+        """[steps, codes, vocabulary] of the talker, and of the predictor if there is one."""
         request = self.request(**options)
-        request.draws.forced[: len(steps)] = steps
+        request.plan.forced[: len(steps)] = steps
         self.admit(0, request)
         logits = []
         for _ in steps:

@@ -8,11 +8,11 @@ enum Status { kRunning, kStopped, kNotFinite };  // as the talker and the predic
 }  // namespace
 
 FrameLoop::FrameLoop(Engine& engine, const Manifest& manifest, const Prompt& prompt,
-                     const Draws& draws)
+                     const SamplingPlan& plan)
     : engine_(engine),
       manifest_(manifest),
       prompt_(prompt),
-      draws_(draws),
+      plan_(plan),
       graphs_(manifest.frame_graphs()),
       width_(manifest.width()),
       codebooks_(manifest.audio.codebooks()) {
@@ -25,17 +25,17 @@ FrameLoop::FrameLoop(Engine& engine, const Manifest& manifest, const Prompt& pro
 }
 
 Call& FrameLoop::step() {
-  if (drawn_.empty()) return prefill();
-  return run(word(prompt_.lead - 1 + steps()), rows_of(drawn_, codebooks_, steps() - 1, steps()),
+  if (sampled_.empty()) return prefill();
+  return run(word(prompt_.lead - 1 + steps()), rows_of(sampled_, codebooks_, steps() - 1, steps()),
              true);
 }
 
 Call& FrameLoop::rehearse() {
   const Ints recent = recent_;
-  const size_t drawn = drawn_.size();
+  const size_t sampled = sampled_.size();
   Call& call = step();
   recent_ = recent, stopped_ = false, --position_;
-  drawn_.resize(drawn);
+  sampled_.resize(sampled);
   return call;
 }
 
@@ -49,8 +49,8 @@ Ints FrameLoop::frames_from(int64_t first) const {
   Ints codes;
   for (int64_t frame = first; frame < frames(); ++frame) {
     for (int64_t k = 0; k < codebooks_; ++k) {
-      // A model with delays can draw its start and end markers anywhere.
-      const int32_t code = drawn_[(frame + audio.code_delays[k]) * codebooks_ + k];
+      // A model with delays can sample its start and end markers anywhere.
+      const int32_t code = sampled_[(frame + audio.code_delays[k]) * codebooks_ + k];
       codes.push_back(std::min(code, audio.code_counts[k] - 1));
     }
   }
@@ -73,18 +73,18 @@ Call& FrameLoop::prefill() {
   }
 }
 
-Call& FrameLoop::run(const Floats& embeds, const Ints& codes, bool draw) {
+Call& FrameLoop::run(const Floats& embeds, const Ints& codes, bool sample) {
   const int64_t length = embeds.size() / width_;
-  const Names graphs = draw ? graphs_ : Names{"talker"};
+  const Names graphs = sample ? graphs_ : Names{"talker"};
   Call& call = engine_.bind(graphs, length, position_ + length);
   call.put("embeds", embeds);
   call.put("codes", codes);
   call.put("position", Ints{static_cast<int32_t>(position_)});
   call.put("shift", Floats{});  // zeros: only pictures move a position from its slot
-  call.put("active", Ints{draw});
+  call.put("active", Ints{sample});
   call.put("step", Ints{static_cast<int32_t>(steps())});
   call.put("recent", recent_);
-  draws_.put(call, steps());
+  plan_.put(call, steps());
   call.run();
   position_ += length;
   for (const std::string& graph : graphs) {
@@ -94,12 +94,12 @@ Call& FrameLoop::run(const Floats& embeds, const Ints& codes, bool draw) {
       engine_.clear(graph, Role::kCache);
       throw not_finite(graph, steps());
     }
-    stopped_ = draw && status == kStopped;
+    stopped_ = sample && status == kStopped;
     if (stopped_) return call;
   }
-  if (draw) {
+  if (sample) {
     const Ints frame = call.ints("frame", codebooks_);
-    append(drawn_, frame);
+    append(sampled_, frame);
     remember(frame);
   }
   return call;

@@ -11,35 +11,36 @@ namespace tp {
 class FrameLoop {
  public:
   // It takes over the talker's state. The arguments must outlive it.
-  FrameLoop(Engine& engine, const Manifest& manifest, const Prompt& prompt, const Draws& draws);
+  FrameLoop(Engine& engine, const Manifest& manifest, const Prompt& prompt,
+            const SamplingPlan& plan);
 
-  // Draws once more, unless the model stops instead. The first step reads the prompt too.
+  // Samples once more, unless the model stops instead. The first step reads the prompt too.
   Call& step();
   // A later step, which the next one takes again.
   Call& rehearse();
 
   bool stopped() const { return stopped_; }
-  bool text_left() const;                       // that the talker has yet to read
-  const Ints& drawn() const { return drawn_; }  // [steps][codebooks]
-  int64_t steps() const { return drawn_.size() / codebooks_; }
+  bool text_left() const;                           // that the talker has yet to read
+  const Ints& sampled() const { return sampled_; }  // [steps][codebooks]
+  int64_t steps() const { return sampled_.size() / codebooks_; }
   int64_t frames() const { return steps() - manifest_.audio.lead_steps(); }  // negative at first
   // The complete frames from `first` on, as the codec takes them.
   Ints frames_from(int64_t first) const;
 
  private:
   Call& prefill();
-  Call& run(const Floats& embeds, const Ints& codes, bool draw);
+  Call& run(const Floats& embeds, const Ints& codes, bool sample);
   Floats word(int64_t index) const;
   void remember(const Ints& row);
 
   Engine& engine_;
   const Manifest& manifest_;
   const Prompt& prompt_;
-  const Draws& draws_;
+  const SamplingPlan& plan_;
   const Names graphs_;
   const int64_t width_, codebooks_;
   int64_t position_ = 0;  // cache slots filled
-  Ints drawn_;
+  Ints sampled_;
   Ints recent_;  // the latest rows of codes, the prompt's included, after rows of -1
   bool stopped_ = false;
 };

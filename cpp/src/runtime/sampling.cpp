@@ -6,7 +6,7 @@ namespace tp {
 namespace {
 
 constexpr double kColdest = 1e-5;  // below this, a temperature is an arg-max
-constexpr uint64_t kDrawsPerStep = 256;
+constexpr uint64_t kUniformsPerStep = 256;
 
 // The output at `index`, counted from 0, of the SplitMix64 generator started at `seed`.
 uint64_t splitmix64(uint64_t seed, uint64_t index) {
@@ -42,7 +42,8 @@ bool any_given(const Filters& given) {
 
 }  // namespace
 
-Draws::Draws(const talkport_speak_options& options, const Manifest& manifest, const Warn& warn)
+SamplingPlan::SamplingPlan(const talkport_speak_options& options, const Manifest& manifest,
+                           const Warn& warn)
     : key_(splitmix64(options.seed, 0)), codebooks_(manifest.audio.codebooks()) {
   const SamplingDefaults& defaults = manifest.sampling;
   const bool has_predictor = manifest.graphs.count("predictor");
@@ -52,7 +53,7 @@ Draws::Draws(const talkport_speak_options& options, const Manifest& manifest, co
                               options.predictor_top_p};
   const Filters talker = chosen("", for_talker, defaults.talker, max_top_k);
   const double penalty = options.repetition_penalty;
-  talker_draws_ = has_predictor ? 1 : codebooks_;
+  talker_codes_ = has_predictor ? 1 : codebooks_;
   talker_ = stage(talker, options.greedy);
   predictor_ =
       stage(chosen("predictor_", for_predictor, defaults.predictor.value_or(talker), max_top_k),
@@ -77,7 +78,7 @@ Draws::Draws(const talkport_speak_options& options, const Manifest& manifest, co
   }
 }
 
-Draws::Stage Draws::stage(const Filters& filters, bool greedy) {
+SamplingPlan::Stage SamplingPlan::stage(const Filters& filters, bool greedy) {
   if (greedy || filters.temperature < kColdest) return {{1, 1, 1}, true};
   // A top_p that rounds to zero as a float would keep no code at all.
   return {{static_cast<float>(filters.temperature), static_cast<float>(filters.top_k),
@@ -85,21 +86,21 @@ Draws::Stage Draws::stage(const Filters& filters, bool greedy) {
           false};
 }
 
-float Draws::uniform(int64_t step, int64_t draw) const {
-  return (splitmix64(key_, step * kDrawsPerStep + draw) >> 40) * 0x1p-24f;
+float SamplingPlan::uniform(int64_t step, int64_t code) const {
+  return (splitmix64(key_, step * kUniformsPerStep + code) >> 40) * 0x1p-24f;
 }
 
-void Draws::set_trial(const Filters& filters, float number) {
+void SamplingPlan::set_trial(const Filters& filters, float number) {
   talker_ = predictor_ = stage(filters, false);
   penalty_ = 1, trial_ = number;
 }
 
-void Draws::put(Call& call, int64_t step) const {
+void SamplingPlan::put(Call& call, int64_t step) const {
   Floats first, redraw;
   Ints taken;
   for (int64_t k = 0; k < codebooks_; ++k) {
     // An arg-max takes the first of several equal best codes, and keeps it even if it repeats.
-    const bool arg_max = (k < talker_draws_ ? talker_ : predictor_).arg_max;
+    const bool arg_max = (k < talker_codes_ ? talker_ : predictor_).arg_max;
     const size_t index = step * codebooks_ + k;
     first.push_back(arg_max ? 0 : trial_.value_or(uniform(step, k)));
     redraw.push_back(arg_max || trial_ ? -1 : uniform(step, codebooks_ + k));

@@ -1,22 +1,22 @@
-// The per-request inputs that the graphs draw their codes with. docs/formats.md has the generator.
+// The per-request inputs that the graphs sample their codes with; see docs/formats.md.
 #pragma once
 
 #include "engines/engine.h"
 
 namespace tp {
 
-class Draws {
+class SamplingPlan {
  public:
   // Refuses an option that is out of range, and warns of one that has no effect.
-  Draws(const talkport_speak_options& options, const Manifest& manifest, const Warn& warn);
+  SamplingPlan(const talkport_speak_options& options, const Manifest& manifest, const Warn& warn);
 
   // Sets a call's inputs for that step.
   void put(Call& call, int64_t step) const;
 
-  // Plain draws under `filters` and one number in every stage: no penalty, and no redraw.
+  // Plain sampling under `filters` and one number in every stage: no penalty, and no redraw.
   void set_trial(const Filters& filters, float number);
 
-  Ints forced;  // [steps][codebooks]: codes to take in place of the first steps' draws
+  Ints forced;  // [steps][codebooks]: codes to take in place of the first steps' own
 
  private:
   struct Stage {
@@ -25,10 +25,10 @@ class Draws {
   };
 
   static Stage stage(const Filters& filters, bool greedy);
-  float uniform(int64_t step, int64_t draw) const;
+  float uniform(int64_t step, int64_t code) const;
 
   uint64_t key_;
-  int64_t codebooks_, talker_draws_;
+  int64_t codebooks_, talker_codes_;
   Stage talker_, predictor_;
   float penalty_;
   std::optional<float> trial_;

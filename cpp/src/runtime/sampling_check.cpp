@@ -12,7 +12,7 @@ constexpr std::pair<Filters, float> kTrials[] = {
     {kHot, 0.3f}, {kHot, 0.7f}, {kWarm, 0.4f}, {kNucleus, 0.02f}, {kNucleus, 0.98f}};
 constexpr double kRounding = 1e-4;
 
-bool could_draw(const Floats& logits, const Filters& filters, size_t code, double uniform) {
+bool could_sample(const Floats& logits, const Filters& filters, size_t code, double uniform) {
   const double peak = *std::max_element(logits.begin(), logits.end());
   std::vector<double> weights;
   for (const float logit : logits)
@@ -44,21 +44,22 @@ bool could_draw(const Floats& logits, const Filters& filters, size_t code, doubl
 
 }  // namespace
 
-void check_sampling(const Manifest& manifest, FrameLoop& loop, Draws& draws, const Ints& drawable) {
+void check_sampling(const Manifest& manifest, FrameLoop& loop, SamplingPlan& plan,
+                    const Ints& drawable) {
   for (const auto& [filters, uniform] : kTrials) {
-    draws.set_trial(filters, uniform);
+    plan.set_trial(filters, uniform);
     Call& call = loop.rehearse();
     const Ints frame = call.ints("frame", manifest.audio.codebooks());
-    size_t draw = 0;
+    size_t place = 0;
     for (const std::string& stage : manifest.frame_graphs()) {
       const Array logits = call.read(stage + "_logits");
       const Floats all = logits.floats();
-      for (int64_t i = 0; i < logits.shape[1] && draw < frame.size(); ++i, ++draw) {
+      for (int64_t i = 0; i < logits.shape[1] && place < frame.size(); ++i, ++place) {
         Floats scores = rows_of(all, logits.shape[2], i, i + 1);
         for (size_t code = 0; stage == "talker" && code < scores.size(); ++code) {
           if (code >= drawable.size() || !drawable[code]) scores[code] = -INFINITY;
         }
-        if (!could_draw(scores, filters, frame[draw], uniform)) {
+        if (!could_sample(scores, filters, frame[place], uniform)) {
           throw StageError(stage, {"the ", stage, " samples the wrong codes."});
         }
       }

@@ -37,19 +37,19 @@ Results replay(Engine& engine, const Manifest& manifest, const Prompt& prompt, c
   talkport_speak_options options;
   talkport_speak_defaults(&options, sizeof options);
   options.greedy = 1;
-  Draws draws(options, manifest, {});
-  draws.forced = steps;
-  FrameLoop loop(engine, manifest, prompt, draws);
+  SamplingPlan plan(options, manifest, {});
+  plan.forced = steps;
+  FrameLoop loop(engine, manifest, prompt, plan);
   Results found;
-  while (loop.drawn().size() < steps.size() && !loop.stopped()) {
+  while (loop.sampled().size() < steps.size() && !loop.stopped()) {
     Call& call = loop.step();
     for (const std::string& stage : manifest.frame_graphs()) {
       append(found.logits[stage], call.read(stage + "_logits").floats());
     }
   }
-  if (loop.drawn() != steps)
+  if (loop.sampled() != steps)
     throw StageError("talker", {"it did not take the codes that it was given."});
-  if (!drawable.empty()) check_sampling(manifest, loop, draws, drawable);
+  if (!drawable.empty()) check_sampling(manifest, loop, plan, drawable);
   // Chunks of 1, 2, 4 frames and so on, since each length may have kernels of its own.
   CodecStream codec(engine, manifest);
   const Ints codes = loop.frames_from(0);

@@ -89,13 +89,13 @@ talkport_finish Synthesizer::speak(const char* text, const talkport_speak_option
                                    const Reference* reference, const OnChunk& on_chunk) {
   const AudioFormat& audio = manifest().audio;
   const size_t codebooks = audio.codebooks();
-  const Draws draws(options, manifest(), warn_);
+  const SamplingPlan plan(options, manifest(), warn_);
   const Prompt prompt = prompter_.build(text, options, reference, warn_);
   const FrameLimit limit = frame_limit(options.max_frames, prompt, audio);
   if (!reference && manifest().voices.needs_voice) {
     warn_("This model is made for cloning. With no voice, its voice is arbitrary.");
   }
-  FrameLoop loop(*engine_, manifest(), prompt, draws);
+  FrameLoop loop(*engine_, manifest(), prompt, plan);
   CodecStream codec(*engine_, manifest(), reference);
   talkport_finish reason = TALKPORT_FINISH_NONE;
   int64_t sent = 0;

@@ -17,11 +17,12 @@ def check_ids(folder: Path, ids: Mapping[str, int], rows: int) -> None:
             )
 
 
-def check_codec_fits(codec: CodecParts, drawn: Sequence[int]) -> None:
-    """`drawn` is the number of audio codes that the model can draw in each codebook."""
+def check_codec_fits(codec: CodecParts, sampled: Sequence[int]) -> None:
+    """`sampled` is the number of audio codes that the model can sample in each codebook."""
     known = [table.shape[0] for table in codec.tables]
-    if len(drawn) != len(known) or any(map(int.__gt__, drawn, known)):
+    if len(sampled) != len(known) or any(map(int.__gt__, sampled, known)):
         raise CheckpointError(
-            f"The model draws {len(drawn)} codes of {max(drawn)} values for a frame, but the codec "
-            f"takes {len(known)} of {max(known)}. Use the codec that came with the model."
+            f"The model samples {len(sampled)} codes of {max(sampled)} values for a frame, "
+            f"but the codec takes {len(known)} of {max(known)}. "
+            "Use the codec that came with the model."
         )

@@ -31,7 +31,7 @@ from talkport.exporter.families.fish.transformer import read_decoder
 from talkport.exporter.families.model import TEXT_BLOCK_ROWS, Model
 from talkport.exporter.layers.sampling import LateTemperatureSampler
 from talkport.exporter.stages.predictor import PredictorWeights
-from talkport.exporter.stages.rules import RedrawRules
+from talkport.exporter.stages.rules import ResampleRules
 from talkport.exporter.stages.talker import TalkerWeights
 from talkport.exporter.weights import Weight, concatenate, derive
 from talkport.runtime.prompts.fish import PromptIds
@@ -105,19 +105,19 @@ def _read_talker(
         tables=[derive(lambda rows: rows * scale, table) for table in tables],
         decoder=read_decoder(checkpoint, names.slow, slow),
         head=concatenate(semantic, tokens(stop, 1)),
-        rules=RedrawRules(len(counts), window=10, temperature=1.0, top_p=0.9),
+        rules=ResampleRules(len(counts), window=10, temperature=1.0, top_p=0.9),
     )
 
 
 def _read_predictor(
     checkpoint: Checkpoint, prefix: str, config: FastConfig, codes: int
 ) -> PredictorWeights:
-    shape, draws = (config.vocab_size, config.dim), config.num_codebooks - 1
+    shape, passes = (config.vocab_size, config.dim), config.num_codebooks - 1
     table = checkpoint.take(prefix + _EMBEDDING, *shape)
     return PredictorWeights(
         projection=None,
-        tables=[derive(lambda rows: F.pad(rows, (0, 0, 0, 1)), table)] * draws,  # and the stop
+        tables=[derive(lambda rows: F.pad(rows, (0, 0, 0, 1)), table)] * passes,  # and the stop
         decoder=read_decoder(checkpoint, prefix, config),
-        heads=[checkpoint.take_rows(f"{prefix}output.weight", shape, 0, codes)] * draws,
+        heads=[checkpoint.take_rows(f"{prefix}output.weight", shape, 0, codes)] * passes,
         sampler=LateTemperatureSampler,
     )

@@ -1,4 +1,4 @@
-"""Maps a Higgs Audio v2 checkpoint onto the stages. Its talker draws every codebook itself."""
+"""Maps a Higgs Audio v2 checkpoint onto the stages. Its talker samples every codebook itself."""
 
 from pathlib import Path
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from talkport.engines.manifest import Count, Index, TestVoice
+from talkport.engines.manifest import Count, DemoVoice, Index
 from talkport.exporter.families.common.fields import Codebooks, Positive, Temperature, TopP
 from talkport.exporter.families.common.qwen import PredictorConfig, VocoderConfig
 from talkport.exporter.families.common.transformer import TransformerConfig
@@ -53,7 +53,7 @@ class Config(Struct):
     tts_bos_token_id: Index
     tts_eos_token_id: Index
     speaker_encoder_config: SpeakerConfig | None = None
-    test_voice: TestVoice | None = None  # talkport's own, for the demo
+    test_voice: DemoVoice | None = None  # talkport's own, for the demo
 
 
 class GenerationConfig(Struct):

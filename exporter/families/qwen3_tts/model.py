@@ -135,7 +135,7 @@ def _voices(config: Config) -> Voices:
             kind == "voice_design" or (kind == "custom_voice" and config.tts_model_size != "0b6")
         ),
         layouts=("streamed", "whole") if kind == "base" else ("whole", "streamed"),
-        test_voice=config.test_voice,
+        demo_voice=config.test_voice,
     )
 
 

@@ -1,4 +1,4 @@
-"""Sample, which draws as the classes in `layers.sampling` do."""
+"""Sample, which samples as the classes in `layers.sampling` do."""
 
 from collections.abc import Sequence
 

@@ -129,7 +129,7 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
 
 def _describe(tts: Synthesizer) -> dict[str, Any]:
     speech = tts.manifest if tts.can_speak else None
-    test_voice = speech.voices.test_voice if speech else None
+    demo_voice = speech.voices.demo_voice if speech else None
     return {
         "id": tts.name,
         "object": "model",
@@ -138,7 +138,7 @@ def _describe(tts: Synthesizer) -> dict[str, Any]:
         "languages": speech.voices.languages if speech else (),
         "cloning": bool(speech and speech.cloning),
         "instructions": bool(speech and speech.voices.instructions),
-        "words": test_voice.words if test_voice else None,
+        "words": demo_voice.words if demo_voice else None,
     }
 
 

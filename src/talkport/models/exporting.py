@@ -22,5 +22,5 @@ def run_export(
 
 def describe_terms(manifest: BaseManifest) -> None:
     say(f"Weight licence: {manifest.source.license}.")
-    if isinstance(manifest, Manifest) and (voice := manifest.voices.test_voice):
-        say(f"This is a test voice that knows only these words: {', '.join(voice.words)}.")
+    if isinstance(manifest, Manifest) and (voice := manifest.voices.demo_voice):
+        say(f"This is a demo voice that knows only these words: {', '.join(voice.words)}.")

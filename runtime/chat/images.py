@@ -23,7 +23,7 @@ _SMALLEST_IMAGE_PIXELS = 56 * 56
 _SMALL_PAIR, _LARGE_PAIR, _SMALLEST_PAIR = 128, 768, 32
 
 
-class Seeing:
+class ImagePreprocessor:
     def __init__(self, manifest: ThinkerManifest) -> None:
         self._ids, self._format = manifest.ids, manifest.media
         self._side = 2 * manifest.media.patch_size  # of a token, in pixels

@@ -1,7 +1,7 @@
 """Turns sampling options into the inputs with which the graphs sample a request's codes.
 
-Sampling itself is compiled into the graphs. A draw is the sampling of one code, from one uniform
-number that the host supplies.
+Sampling itself is compiled into the graphs. Each code is sampled from one uniform number, which
+the host supplies.
 """
 
 import secrets
@@ -16,14 +16,14 @@ from talkport.types import Array
 from talkport.warnings import ignore, warn
 
 _COLDEST = 1e-5  # below this, a temperature is an arg-max
-_DRAWS_PER_STEP = 256  # spaces the counters: first one for each codebook, then each one's redraw
+_UNIFORMS_PER_STEP = 256  # spaces the counters: first one for each codebook, then each one's redraw
 _ARG_MAX = Filters(temperature=0, top_k=1, top_p=1)
 
 _FILTERS = [prefix + name for prefix in ("", "predictor_") for name in Filters.__struct_fields__]
 
 
 @dataclass(frozen=True)
-class Draws:
+class SamplingPlan:
     """All that decides which codes a request samples, with a row for each step."""
 
     talker_filters: Array  # float32 [3]: temperature, top-k, top-p
@@ -31,26 +31,26 @@ class Draws:
     penalty: float
     uniform: Array  # float32 [steps, codebooks]
     redraw: Array  # the same, for a code that repeats too often; -1 where it is kept even so
-    forced: Array  # int32 [steps, codebooks]; -1 where the code is drawn
+    forced: Array  # int32 [steps, codebooks]; -1 where the code is sampled
 
 
-def plan_draws(sampling: Sampling, manifest: Manifest, frames: int) -> Draws:
+def plan_sampling(sampling: Sampling, manifest: Manifest, frames: int) -> SamplingPlan:
     """Everything random about a request of at most `frames` frames."""
     defaults, audio = manifest.sampling, manifest.audio
     seed = choose_seed(sampling)
     uniform, redraw = np.hsplit(uniforms(seed, frames + audio.lead_steps, 2 * audio.codebooks), 2)
     talker = choose_filters(sampling, "", defaults.talker)
     predictor = choose_filters(sampling, "predictor_", defaults.predictor or talker)
-    talker_draws = 1 if "predictor" in manifest.graphs else audio.codebooks
+    talker_codes = 1 if "predictor" in manifest.graphs else audio.codebooks
 
     def as_input(filters: Filters, columns: slice) -> Array:
         if sampling.greedy or filters.temperature < _COLDEST:
             filters, redraw[:, columns] = _ARG_MAX, -1
         return graph_filters(filters, uniform[:, columns])
 
-    return Draws(
-        talker_filters=as_input(talker, slice(0, talker_draws)),
-        predictor_filters=as_input(predictor, slice(talker_draws, None)),
+    return SamplingPlan(
+        talker_filters=as_input(talker, slice(0, talker_codes)),
+        predictor_filters=as_input(predictor, slice(talker_codes, None)),
         penalty=sampling.repetition_penalty or defaults.repetition_penalty,
         uniform=uniform,
         redraw=redraw,
@@ -84,10 +84,10 @@ def derived_seed(seed: int, segment: int, attempt: int) -> int:
     return int(splitmix64(int(seed), index)[0]) if index else int(seed)
 
 
-def uniforms(seed: int, steps: int, draws: int) -> Array:
-    """float32 [steps, draws] in [0, 1). Each depends on the seed, its step and its draw alone."""
+def uniforms(seed: int, steps: int, codes: int) -> Array:
+    """float32 [steps, codes] in [0, 1). Each depends on the seed, its step and its code alone."""
     key = splitmix64(seed, np.zeros(1, np.uint64))[0]
-    counters = np.arange(steps)[:, None] * _DRAWS_PER_STEP + np.arange(draws)
+    counters = np.arange(steps)[:, None] * _UNIFORMS_PER_STEP + np.arange(codes)
     top_bits: Array = splitmix64(int(key), counters.astype(np.uint64)) >> np.uint64(40)
     return np.asarray(top_bits / (1 << 24), np.float32)
 

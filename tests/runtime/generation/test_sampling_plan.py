@@ -1,4 +1,4 @@
-"""From a `Sampling` to the codes that a whole bundle draws."""
+"""From a `Sampling` to the codes that a whole bundle samples."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ from scipy import stats
 
 import talkport
 from talkport import InputError, Sampling, TalkportWarning
-from talkport.runtime.generation.draws import splitmix64, uniforms
+from talkport.runtime.generation.sampling import splitmix64, uniforms
 from tests.support import GREEDY
 from tests.support.rig import Rig
 from tests.support.theory import probabilities

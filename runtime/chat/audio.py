@@ -13,7 +13,7 @@ _FLOOR, _RANGE = 1e-10, 8  # of a band's power, and the decades that are kept be
 _BLOCK = 2000  # mel frames computed at once
 
 
-class Hearing:
+class AudioPreprocessor:
     def __init__(self, manifest: ThinkerManifest, mel_filters: Array) -> None:
         graph, self._format, self._filters = manifest.graphs["audio"], manifest.media, mel_filters
         self._token, self.sample_rate = manifest.ids.audio, manifest.media.sample_rate
