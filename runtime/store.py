@@ -139,8 +139,10 @@ class VoiceFolder(contextlib.ExitStack):
         self._text = _digest(text, cutting)
         given = options.for_digest()
         voice = _digest(manifest.fingerprint, seed, _resolved(reference, options, given))
-        weights = manifest.weights_sha256 or _UNKNOWN_WEIGHTS + _digest(manifest.identity[1])
-        self._folder = project.folder / f"{voice}-{weights[:24]}"
+        weights = _digest(manifest.weights_sha256, manifest.prompt, manifest.tags or {})
+        if not manifest.weights_sha256:
+            weights = _UNKNOWN_WEIGHTS + _digest(manifest.identity)
+        self._folder = project.folder / f"{voice}-{weights}"
         # These do not say which weights made them: all that share a fingerprint may have.
         given = {name: value for name, value in given.items() if name not in ("speed", "plain")}
         usual = {n: v for n, v in given.items() if (n, v) != ("layout", manifest.voices.layouts[0])}

@@ -1,7 +1,7 @@
 """A few forced frames, stored at export, that a GPU must reproduce before it may speak.
 
 An engine can build and load, and still compute nonsense on some card or driver. A stage that does
-is given a second chance in its plain form: without fused attention, and without TF32.
+is given a second chance with its fallback graph: without fused attention, and without TF32.
 """
 
 from collections.abc import Callable, Mapping
@@ -75,13 +75,13 @@ def open_checked_engine(
             engine.close()
             if not isinstance(error, StageError):
                 raise
-            if not (plainer := fall_back(bundle, error, device)):
+            if not (fallback := fall_back(bundle, error, device)):
                 raise StageError(
                     f"{bundle.folder} failed its self-check on this GPU: {error} "
                     "Another --precision or driver may work.",
                     error.stage,
                 ) from error
-            bundle = plainer
+            bundle = fallback
         else:
             return engine
 
