@@ -13,6 +13,14 @@ OTHERS_INSTALLED := .venv-others/installed
 # Also for upstream's packages and Piper, which load ONNX Runtime without talkport.
 export ORT_DISABLE_TELEMETRY ?= 1
 
+# $(call site_packages,ENVIRONMENT)
+site_packages = $$($(1)/bin/python -c 'import site; print(site.getsitepackages()[0])')
+# $(call overlay,ENVIRONMENT) makes one that lies over .venv, and so shares its torch. It holds only
+# what it adds, or needs in another version.
+overlay = $(BIN)/python -m venv --clear --without-pip $(1) && \
+	echo "import site; site.addsitedir('$(call site_packages,.venv)')" >"$(call site_packages,$(1))/main.pth"
+OVERLAY_INSTALL := python -m pip install --quiet --no-warn-conflicts
+
 .PHONY: demo kernels demo-bundle demo-voice environments test lint format reference test-tensorrt test-install test-published test-trained \
 	test-simulated test-slow test-stubs cuda-stubs benchmark benchmark-families benchmark-thinker clean
 
@@ -140,17 +148,17 @@ $(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --editable '.[cpu,export,chat,serve,tensorrt-rtx,dev]'
 	touch $@
 
-$(QWEN_INSTALLED): tests/reference/qwen3_tts.txt
-	$(PYTHON) -m venv .venv-qwen
-	$(QWEN)/pip install --quiet --requirement $<
-	$(QWEN)/pip install --quiet --no-deps qwen-tts==0.1.1
+$(QWEN_INSTALLED): tests/reference/qwen3_tts.txt | $(INSTALLED)
+	$(call overlay,.venv-qwen)
+	$(QWEN)/$(OVERLAY_INSTALL) --requirement $<
+	$(QWEN)/$(OVERLAY_INSTALL) --no-deps qwen-tts==0.1.1
 	touch $@
 
 # The binaries of torchaudio and torchvision need a CUDA torch, and resampling needs none of them.
-$(OTHERS_INSTALLED): tests/reference/others.txt
-	$(PYTHON) -m venv .venv-others
-	$(OTHERS)/pip install --quiet --requirement $<
-	$(OTHERS)/pip install --quiet --no-deps mlx-audio==0.6.5 vllm-omni==0.30.0 torchaudio==2.11.1 torchvision==0.28.0
+$(OTHERS_INSTALLED): tests/reference/others.txt | $(INSTALLED)
+	$(call overlay,.venv-others)
+	$(OTHERS)/$(OVERLAY_INSTALL) --requirement $<
+	$(OTHERS)/$(OVERLAY_INSTALL) --no-deps mlx-audio==0.6.5 vllm-omni==0.30.0 torchaudio==2.11.1 torchvision==0.28.0
 	rm -f .venv-others/lib/python*/site-packages/torchaudio/lib/*.so
 	for file in .venv-others/lib/python*/site-packages/torchvision/_meta_registrations.py; do : >$$file; done
 	touch $@

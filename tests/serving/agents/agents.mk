@@ -1,6 +1,5 @@
-# .venv-agents lies over .venv, and holds only what the frameworks add or need in another version.
+# The agent frameworks, in an environment that lies over .venv.
 AGENTS := .venv-agents
-PRINT_SITE := python -c 'import site; print(site.getsitepackages()[0])'
 
 .PHONY: test-agents
 
@@ -10,8 +9,6 @@ test-agents: $(INSTALLED) $(AGENTS)/installed kernels
 		$(AGENTS)/bin/python -m pytest -m agents tests/serving/agents
 
 $(AGENTS)/installed: tests/serving/agents/requirements.txt | $(INSTALLED)
-	$(BIN)/python -m venv --clear --without-pip $(AGENTS)
-	echo "import site; site.addsitedir('$$($(BIN)/$(PRINT_SITE))')" \
-		> "$$($(AGENTS)/bin/$(PRINT_SITE))/main.pth"
-	$(AGENTS)/bin/python -m pip install --quiet --no-compile --requirement $<
+	$(call overlay,$(AGENTS))
+	$(AGENTS)/bin/$(OVERLAY_INSTALL) --no-compile --requirement $<
 	touch $@

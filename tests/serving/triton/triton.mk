@@ -2,7 +2,6 @@
 # than the other tests should run with.
 TRITON := .venv-triton
 TRITON_INSTALL := $(BIN)/pip install --quiet --no-deps --no-compile
-SITE_PACKAGES := python -c 'import site; print(site.getsitepackages()[0])'
 
 .PHONY: test-triton
 
@@ -11,12 +10,10 @@ test-triton: $(INSTALLED) $(TRITON)/installed kernels
 
 # Of nvidia-pytriton, only the server and its Python backend are used.
 $(TRITON)/installed: tests/serving/triton/triton.mk | $(INSTALLED)
-	$(BIN)/python -m venv --clear --without-pip $(TRITON)
+	$(call overlay,$(TRITON))
 	$(TRITON_INSTALL) --target $(TRITON)/tools nvidia-pytriton==0.7.0 tritonclient==2.75.0 \
 		grpcio==1.86.1 protobuf==6.33.6 python-rapidjson==1.26
-	$(TRITON_INSTALL) --target "$$($(TRITON)/bin/$(SITE_PACKAGES))" numpy==1.26.4 ml-dtypes==0.5.4
-	echo "import site; site.addsitedir('$$($(BIN)/$(SITE_PACKAGES))')" \
-		> "$$($(TRITON)/bin/$(SITE_PACKAGES))/main.pth"
+	$(TRITON_INSTALL) --target "$(call site_packages,$(TRITON))" numpy==1.26.4 ml-dtypes==0.5.4
 	version=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') && \
 		cd $(TRITON)/tools/pytriton/tritonserver && \
 		cp python_backend_stubs/$$version/triton_python_backend_stub backends/python
