@@ -3,7 +3,7 @@ GPU_EXTRA ?= tensorrt
 KIT_PYTHON ?= 3.12
 KIT_FOLDER := build/gpu-kit
 # What the runtime, the exporter and the tests need beside torch and cuda-bindings.
-KIT_PACKAGES := onnx onnx-ir onnxscript onnxruntime huggingface-hub httpx2 pytest pytest-xdist hypothesis soundfile
+KIT_PACKAGES := onnx onnx-ir onnxscript onnxruntime httpx2 soundfile pytest pytest-xdist hypothesis
 KIT_PLATFORMS := $(foreach glibc,2_28 2_27 2_17,--platform manylinux_$(glibc)_x86_64) \
 	--platform manylinux2014_x86_64 --platform linux_x86_64
 REHEARSAL := --simulate --preset qwen3-tts-wide --max-batch 4 --context 512 --frames 8

@@ -1,7 +1,7 @@
 # Other versions and other systems; see docs/systems.md. These take too long for CI.
 UV := build/uv/bin/uv
 LOWEST := .venv-lowest/bin
-LOWEST_EXTRAS := $(addprefix --extra=,cpu export chat play serve tensorrt-rtx dev)
+LOWEST_EXTRAS := $(addprefix --extra=,full cpu export chat play serve tensorrt-rtx dev)
 WINDOWS := build/windows
 MINGW := x86_64-w64-mingw32
 MINGW_GCC = $(dir $(shell $(MINGW)-g++-posix -print-libgcc-file-name))
@@ -40,7 +40,7 @@ $(WINDOWS)/ready: pyproject.toml $(addprefix tests/systems/,process_prng.c syste
 	$(MINGW)-gcc-posix -shared tests/systems/process_prng.c -o $(WINDOWS)/python/bcryptprimitives.dll
 	$(UV) pip install --quiet --python $(PYTHON) --python-platform windows --python-version 3.11 \
 		--target $(WINDOWS)/python/Lib/site-packages --requirements pyproject.toml \
-		$(addprefix --extra=,cpu chat serve) hatchling pip pytest
+		$(addprefix --extra=,cpu chat serve) hatchling pip pytest soundfile
 	touch $@
 
 $(UV):
