@@ -46,6 +46,8 @@ The voice is good today.
 Yes, we thank you very much.
 Hello, it is me, please call me now.""".splitlines()
 NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+# Whisper pads every clip to 30 s, so several sentences take it no longer than one.
+SENTENCES_PER_CLIP, PAUSE = 5, np.zeros(8000, np.float32)
 
 
 def words(text):
@@ -70,8 +72,10 @@ def word_error_rate(folder, scratch, written=SENTENCES, **options):
             for i, s in enumerate(written)
         ]
     assert {speech.finish_reason for speech in speeches} == {"stop"}
-    clips = [soxr.resample(speech.audio, speech.sample_rate, 16000) for speech in speeches]
-    return errors_in(SENTENCES[: len(written)], clips, scratch)
+    audio = [np.append(soxr.resample(s.audio, s.sample_rate, 16000), PAUSE) for s in speeches]
+    groups = [slice(i, i + SENTENCES_PER_CLIP) for i in range(0, len(written), SENTENCES_PER_CLIP)]
+    texts = [" ".join(SENTENCES[: len(written)][group]) for group in groups]
+    return errors_in(texts, [np.concatenate(audio[group]) for group in groups], scratch)
 
 
 def errors_in(sentences, clips, scratch):

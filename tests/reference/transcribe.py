@@ -13,5 +13,5 @@ if __name__ == "__main__":
     clips = list(np.load(sys.argv[1]).values())
     features = processor(clips, sampling_rate=16000, return_tensors="pt").input_features
     model = WhisperForConditionalGeneration.from_pretrained(MODEL)
-    tokens = model.generate(features, language="en", task="transcribe", max_new_tokens=48)
+    tokens = model.generate(features, language="en", task="transcribe", max_new_tokens=128)
     print("\n" + json.dumps(processor.batch_decode(tokens, skip_special_tokens=True)))
