@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from pathlib import Path
 
 import onnx_ir as ir
 import onnxruntime
@@ -13,9 +14,23 @@ from tests.engines.gpu.simulated.cuda_runtime import require
 from tests.engines.gpu.torch_runner.graph import TorchGraph
 
 
+# Tests load a few bundles many times. The manifest is in the key, for its checksums of the files.
+@functools.lru_cache(16)
+def _read_model(path, manifest):
+    return ir.load(path)
+
+
+@functools.lru_cache(16)
+def _open_session(path, manifest):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return onnxruntime.InferenceSession(path, options)
+
+
 class SimulatedGraph:
     def __init__(self, path, *, tf32=False):
-        self._path, self._model, self._tf32 = path, ir.load(path), tf32
+        self._key = Path(path), Path(path).with_name("manifest.json").read_bytes()
+        self._model, self._tf32 = _read_model(*self._key), tf32
         graph = self._model.graph
         self.inputs = {value.name: _describe(value) for value in graph.inputs}
         self.outputs = {value.name: _describe(value) for value in graph.outputs}
@@ -28,9 +43,7 @@ class SimulatedGraph:
         weights = self._model.graph.initializers.values()
         if self._tf32 or any(weight.dtype.bitwidth < 32 for weight in weights):
             return TorchGraph(self._model, "cpu", tf32=self._tf32).run
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        session = onnxruntime.InferenceSession(self._path, options)
+        session = _open_session(*self._key)
 
         def run(inputs):
             results = session.run(list(self.outputs), {n: x.numpy() for n, x in inputs.items()})
