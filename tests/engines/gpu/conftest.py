@@ -85,10 +85,11 @@ def simulated(*names):
     return pytest.mark.parametrize("gpu", chosen, indirect=True)
 
 
-# For slow tests of the graphs themselves, which every simulated device would run alike.
-one_simulated_and_all_real = pytest.mark.parametrize(
-    "gpu",
-    ["simulated-tensorrt-rtx"]
-    + [pytest.param(name, marks=pytest.mark.gpu) for name in DEVICES if "real" in name],
-    indirect=True,
-)
+def all_real_and_simulated(*names):
+    """For slow tests of the graphs themselves, which the other simulated devices would repeat."""
+    real = [pytest.param(name, marks=pytest.mark.gpu) for name in DEVICES if "real" in name]
+    chosen = [f"simulated-{name}" for name in names]
+    return pytest.mark.parametrize("gpu", chosen + real, indirect=True)
+
+
+one_simulated_and_all_real = all_real_and_simulated("tensorrt-rtx")

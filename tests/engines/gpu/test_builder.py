@@ -22,10 +22,17 @@ from talkport.engines.manifest import Profile
 from tests.engines.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
 from tests.support import GREEDY, contents, error_line, run
+from tests.support.traces import reusing_traces
 
 pytestmark = pytest.mark.tensorrt
 
 WIDE = "qwen3-tts-wide"
+
+
+@pytest.fixture
+def folder(bundles, copy_of):
+    """A bundle with the fewest profiles, since TensorRT compiles a graph anew for each."""
+    return copy_of(bundles(WIDE, "bf16", target="tensorrt", max_batch=1))
 
 
 def build(folder, graph):
@@ -38,12 +45,13 @@ def build(folder, graph):
     return record
 
 
+# Two rows give every kind of profile: a batch that varies, one that is fixed, and the prefill.
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "int8", "fp8"])
 @pytest.mark.parametrize(
     ("graph", "form"), [("talker", "frame"), ("predictor", "frame"), ("predictor", "step")]
 )
 def test_the_decoders_build_without_plugins(bundles, copy_of, precision, graph, form):
-    folder = copy_of(bundles(WIDE, precision, target="tensorrt", predictor=form))
+    folder = copy_of(bundles(WIDE, precision, target="tensorrt", predictor=form, max_batch=2))
     build(folder, graph)
     model = onnx.load(folder / f"{graph}.onnx", load_external_data=False)
     assert {node.domain for node in model.graph.node} == {""}
@@ -80,9 +88,9 @@ def test_a_step_does_not_copy_the_cache(bundles, copy_of):
     assert read_record(bundle, "talker").scratch_bytes < talker.cache[0].bytes(1, 1, 4096) / 2
 
 
-def test_fused_attention_that_does_not_build_is_written_out(bundles, copy_of):
+def test_fused_attention_that_does_not_build_is_written_out(folder):
     """TensorRT has no fused kernel for a softmax in a precision of its own."""
-    bundle = open_bundle(copy_of(bundles(WIDE, "bf16", target="tensorrt")))
+    bundle = open_bundle(folder)
     model = onnx.load(path := bundle.folder / "predictor.onnx", load_external_data=False)
     fused = next(node for node in model.graph.node if node.op_type == "Attention")
     fused.attribute.append(onnx.helper.make_attribute("softmax_precision", 1))
@@ -99,8 +107,7 @@ def test_fused_attention_that_does_not_build_is_written_out(bundles, copy_of):
         ("unknown", "could not read .*Mystery"),
     ],
 )
-def test_a_graph_that_tensorrt_misreads_gives_no_engine(bundles, copy_of, change, message):
-    folder = copy_of(bundles(WIDE, "bf16", target="tensorrt"))
+def test_a_graph_that_tensorrt_misreads_gives_no_engine(folder, change, message):
     bundle = open_bundle(folder)
     model = onnx.load(folder / "talker.onnx", load_external_data=False)
     if change == "unused":
@@ -113,9 +120,9 @@ def test_a_graph_that_tensorrt_misreads_gives_no_engine(bundles, copy_of, change
     assert not list(folder.glob("*.engine*"))
 
 
-def test_the_branch_for_standard_tensorrt_keeps_a_timing_cache(bundles, copy_of, monkeypatch):
+def test_the_branch_for_standard_tensorrt_keeps_a_timing_cache(folder, monkeypatch):
     """TensorRT-RTX stands in. It takes the same calls, though it has no timings to keep."""
-    bundle = open_bundle(copy_of(bundles(WIDE, "bf16", target="tensorrt")))
+    bundle = open_bundle(folder)
     builder, gpu = Builder(), Gpu("Some card", (9, 0))
     monkeypatch.setattr(builder, "_gpu", gpu)
     monkeypatch.setattr(find_tensorrt(), "rtx", False)
@@ -145,13 +152,13 @@ def test_export_builds_engines_that_the_executor_accepts(checkpoints, tmp_path, 
         np.testing.assert_array_equal(tts.speak(**case.options, sampling=GREEDY).codes, case.codes)
 
 
-def test_build_needs_no_torch_and_a_new_export_drops_old_engines(bundles, checkpoints, copy_of):
-    folder = copy_of(bundles(WIDE, "bf16", target="tensorrt"))
+def test_build_needs_no_torch_and_a_new_export_drops_old_engines(folder, checkpoints):
     assert b"none; run `talkport build`" in run("talkport", "info", folder).stdout
     script = "import sys; sys.modules['torch'] = None; import talkport.cli.main as m; m.talkport()"
     subprocess.run([sys.executable, "-c", script, "build", folder], check=True)
     assert run("talkport", "info", folder).stdout.count(b"TensorRT-RTX") == 3
-    run("talkport", "export", checkpoints(WIDE), "-o", folder)
+    with reusing_traces():
+        talkport.export(checkpoints(WIDE), folder, context=512)
     assert not list(folder.glob("*.engine*"))
     before = contents(folder)
     assert "exported for cpu" in error_line(run("talkport", "build", folder))

@@ -9,7 +9,7 @@ from talkport.engines.bundle import open_bundle
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.gpu.records import read_record
 from talkport.exporter.verify import verify
-from tests.engines.gpu.conftest import one_simulated_and_all_real, simulated
+from tests.engines.gpu.conftest import all_real_and_simulated, one_simulated_and_all_real, simulated
 from tests.engines.gpu.simulated import Simulator
 from tests.reference.recording import RECORDED, load_recording
 from tests.release.archives import unpack
@@ -18,6 +18,7 @@ from tests.support.rig import Rig
 from tests.support.traffic import check_seeds, check_traffic
 
 
+@all_real_and_simulated("tensorrt-rtx", "cuda")  # one for each target
 @pytest.mark.filterwarnings("ignore:.*the model stopped before")  # as upstream did, in silence
 @pytest.mark.parametrize("family", [*FAMILIES, "qwen3-tts-base"])
 def test_codes_audio_and_ending_equal_upstreams(gpu, family):
@@ -55,9 +56,13 @@ def test_random_traffic_gives_each_request_its_solo_codes(gpu, family):
     check_seeds(Rig(gpu.bundle(family)), range(2))
 
 
+# test_builder.py builds the shared decoder at every precision. Omni adds experts to it, and Higgs
+# a second MLP, whose input is empty in a step.
 @pytest.mark.tensorrt
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("precision", ["bf16", "int8"])
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [*((family, "bf16") for family in FAMILIES), ("omni-tiny", "int8"), ("higgs-tiny", "int8")],
+)
 def test_engines_build_without_plugins(
     family, precision, bundles, checkpoints, copy_of, monkeypatch
 ):

@@ -9,7 +9,7 @@ from talkport.engines.bundle import open_parts
 from talkport.engines.gpu.records import read_record
 from talkport.exporter.verify import verify
 from tests.checkpoints import make_checkpoint
-from tests.engines.gpu.conftest import one_simulated_and_all_real, simulated
+from tests.engines.gpu.conftest import all_real_and_simulated, one_simulated_and_all_real, simulated
 from tests.reference.chats import CHATS, CONTEXT
 from tests.support import corrupt_weight, run
 from tests.support.chatting import WHOLE, assert_equals_upstream, turns_of
@@ -17,6 +17,7 @@ from tests.support.chatting import WHOLE, assert_equals_upstream, turns_of
 pytestmark = pytest.mark.filterwarnings("ignore:The speech was cut")
 
 
+@all_real_and_simulated("tensorrt-rtx", "cuda", "torch")
 def test_conversations_at_once_and_in_turn_equal_upstreams(gpu):
     with talkport.load(gpu.bundle("omni-chat", max_batch=3, **WHOLE)) as model:
         turns = [next(turns_of(name)) for name in CHATS]
@@ -47,7 +48,7 @@ def test_a_stage_that_computes_wrongly_fails_the_self_check(gpu, copy_of, graph,
 
 @pytest.mark.tensorrt
 def test_a_whole_bundle_builds_both_its_parts(bundles, copy_of):
-    folder = copy_of(bundles("omni-chat", target="tensorrt", max_batch=3, **WHOLE))
+    folder = copy_of(bundles("omni-chat", target="tensorrt", max_batch=2, **WHOLE))
     run("talkport", "build", folder).check_returncode()
     assert run("talkport", "info", folder).stdout.count(b"TensorRT-RTX") == 3 + 5
 
