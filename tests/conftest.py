@@ -42,6 +42,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection visits all that torch and the tests have imported
+    gc.set_threshold(20_000)  # graphs and checkpoints are many small objects, which live on
 
 
 @pytest.fixture(scope="session")
