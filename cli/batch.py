@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -18,18 +17,18 @@ from talkport.cli.books.command import BookOptions
 from talkport.cli.books.documents import Book, read_plain
 from talkport.cli.books.narration import retake
 from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED
-from talkport.cli.jobs import hidden_project, job_folder, request_digest
+from talkport.cli.jobs import job, request_digest
 from talkport.cli.rows import Row
 from talkport.cli.speaking import Advance, Outputs, speak
 from talkport.console import say
 from talkport.errors import InputError, TalkportError
-from talkport.files import Inputs
+from talkport.files import Inputs, locked
 from talkport.runtime.audio.files import SUFFIXES
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.checks import check_text
 from talkport.warnings import redirected_warnings, warn
 
-_LEDGER = ".talkport-batch"  # has a mark for each finished row of a batch that is not a project
+_LEDGER = ".talkport-batch"
 _QUEUED_ROWS = 1000
 _STYLE = "speaker", "language", "instruct", "ref_text"
 _PATHS = "voice", "ref_audio"
@@ -61,6 +60,11 @@ class Batch:
     inputs: Inputs
 
     def __post_init__(self) -> None:
+        # Marks the outputs that are written until all are, so that a rerun leaves those alone.
+        self._ledger = self.folder / _LEDGER
+        source = hashlib.sha256(os.fsencode(self.source.resolve())).hexdigest()[:16]
+        self._own = self._ledger / f".{source}"  # lists the marks that this batch file has made
+        self._project: Project | None = None  # for all rows, with any of a book's options
         self._lines: dict[str, int] = {}  # by output name
 
     def run(self, rows: list[Row], advance: Advance) -> None:
@@ -71,16 +75,14 @@ class Batch:
         for given in {str(row.fields[n]) for row in rows for n in row.fields.keys() & _PATHS}:
             self.inputs.add(self._path(given))  # even of a row that fails
         self.folder.mkdir(parents=True, exist_ok=True)
-        source = hashlib.sha256(os.fsencode(self.source.resolve())).hexdigest()[:16]
-        with self.book.open_project(self.folder / f".{source}") as project:
-            if self.book.retake:
-                self._retake(project, plans)
-            if status := self._run(project, rows, plans, advance):
-                raise SystemExit(status)  # a hidden project stays only if this block fails
-        for plan in (plan for plan in plans if not isinstance(plan, Exception)):
-            (self.folder / _LEDGER / plan[2].name).unlink(missing_ok=True)
-        if not any(self.folder.glob(f"{_LEDGER}/[!.]*")):  # or another batch has marks there
-            shutil.rmtree(self.folder / _LEDGER, ignore_errors=True)
+        if self.book.wanted_for(None):
+            with self.book.open_project(self.folder / self._own.name) as self._project:
+                if self.book.retake:
+                    self._retake(self._project, plans)
+                self._run(rows, plans, advance)
+        else:
+            with locked(self.folder / f"{_LEDGER}{self._own.name}.lock"):
+                self._run(rows, plans, advance)
 
     def _retake(self, project: Project, plans: list[_Plan | Exception]) -> None:
         sentences = []
@@ -90,13 +92,11 @@ class Batch:
                 sentences += self.book.narration(self.tts, project, book, options).sentences
         retake(project, sentences, self.book.retake)
 
-    def _run(
-        self, project: Project, rows: list[Row], plans: list[_Plan | Exception], advance: Advance
-    ) -> int:
+    def _run(self, rows: list[Row], plans: list[_Plan | Exception], advance: Advance) -> None:
         failed = cut = 0
         with ThreadPoolExecutor(self.tts.manifest.limits.max_batch) as pool:
             try:
-                futures = (pool.submit(self._attempt, project, plan) for plan in plans)
+                futures = (pool.submit(self._attempt, plan) for plan in plans)
                 for row, outcome in zip(rows, _in_order(futures), strict=True):
                     label = f"{self.source}, line {row.line}: "
                     for warning in outcome.warnings:
@@ -111,7 +111,13 @@ class Batch:
                 raise
         if failed or cut:
             say(f"Of {len(rows)} rows, {failed} failed and {cut} were cut. A rerun does those.")
-        return EXIT_FAILED if failed else EXIT_CUT_SHORT if cut else 0
+            raise SystemExit(EXIT_FAILED if failed else EXIT_CUT_SHORT)
+        earlier = self._own.read_text("utf-8").split("\n")[:-1] if self._own.exists() else []
+        names = {plan[2].name for plan in plans if not isinstance(plan, Exception)}
+        for name in *filter(_PLAIN_NAME.fullmatch, names.union(earlier)), self._own.name:
+            (self._ledger / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # another batch may have marks here too
+            self._ledger.rmdir()
 
     def _plan(self, row: Row, default_name: str) -> _Plan | Exception:
         """Rows are planned in order, so that the first to name an output gets it."""
@@ -122,45 +128,41 @@ class Batch:
         except (TalkportError, OSError) as error:
             return error
 
-    def _attempt(self, project: Project, plan: _Plan | Exception) -> _Outcome:
+    def _attempt(self, plan: _Plan | Exception) -> _Outcome:
         if isinstance(plan, Exception):
             return _Outcome(error=plan)
         outcome = _Outcome()
         try:
             with redirected_warnings(outcome.warnings.append):
-                outcome.cut = not self._speak(project, *plan)
+                outcome.cut = not self._speak(*plan)
         except (TalkportError, OSError) as error:
             outcome.error = error
         return outcome
 
-    def _speak(self, project: Project, text: str, options: SpeechOptions, output: Path) -> bool:
+    def _speak(self, text: str, options: SpeechOptions, output: Path) -> bool:
         """Whether all of it was said."""
         self.inputs.protect_from(output)
-        if self.book.wanted_for(None):
+        if project := self._project:
             book, files = (
                 _as_book(text, options),
                 self.book.output(output, self.sample_rate, self.inputs),
             )
             narration = self.book.narration(self.tts, project, book, options)
             return narration.speak(self.book.describe(book), files, lambda share: None)
-        # Each row is a job with a seed of its own, which is kept until every row has succeeded.
-        digest = request_digest(self.tts, text, options)
-        folder = job_folder(output, text, digest, project.folder)
-        request, mark = f"{digest} {self.sample_rate or 'own rate'}", folder / "written"
-        ledger_mark = self.folder / _LEDGER / output.name
-        if output.exists():
-            if _holds(mark, f"{request} {output.stat().st_mtime_ns}") or _holds(
-                ledger_mark, request
-            ):
-                return True
-            ledger_mark.unlink(missing_ok=True)
-        job = hidden_project(folder, keep=folder.parent == project.folder)
-        outputs = Outputs(output, sample_rate=self.sample_rate)
-        if not (said_all := speak(self.tts, text, options, outputs, lambda share: None, job)):
-            shutil.rmtree(folder, ignore_errors=True)  # so that a rerun has another seed
-        elif folder.exists():
-            mark.write_text(f"{request} {output.stat().st_mtime_ns}")
-        return said_all
+        mark, digest = self._ledger / output.name, request_digest(self.tts, text, options)
+        request = f"{digest} {self.sample_rate or 'own rate'}"
+        if output.exists() and mark.exists() and mark.read_text() == request:
+            return True
+        mark.unlink(missing_ok=True)
+        outputs, kept = Outputs(output, sample_rate=self.sample_rate), job(output, text, digest)
+        if not speak(self.tts, text, options, outputs, lambda share: None, kept):
+            return False
+        with contextlib.suppress(FileNotFoundError):  # a batch that ends may take an empty ledger
+            self._ledger.mkdir(exist_ok=True)
+            with self._own.open("a", encoding="utf-8") as own:
+                own.write(f"{mark.name}\n")
+            mark.write_text(request)
+        return True
 
     def _options(self, row: Row) -> SpeechOptions:
         given: dict[str, Any] = {n: _string(row, n) for n in _STYLE + _PATHS if n in row.fields}
@@ -205,10 +207,6 @@ def _in_order(futures: Iterator[Future[_Outcome]]) -> Iterator[_Outcome]:
     while queued:
         queued.extend(itertools.islice(futures, 1))
         yield queued.popleft().result()
-
-
-def _holds(path: Path, text: str) -> bool:
-    return path.is_file() and path.read_text() == text
 
 
 def _as_book(text: str, options: SpeechOptions) -> Book:

@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from talkport import Project, Synthesizer
@@ -18,14 +19,14 @@ KEPT = "What was finished is kept. Run the same command again to go on."
 
 
 @contextlib.contextmanager
-def hidden_project(folder: Path, *, keep: bool = False) -> Iterator[Project]:
-    """It is deleted if it holds no speech and, unless it is to `keep`, if the block ends well."""
+def hidden_project(folder: Path) -> Iterator[Project]:
+    """It is deleted if the block ends well, or if it holds no speech."""
     with locked(folder.with_suffix(".lock")):
         project, finished = Project(folder), False
         try:
             with project:
                 yield project
-            finished = not keep
+            finished = True
         except KeyboardInterrupt:
             if any(folder.glob("**/*.npz")):
                 say(KEPT)
@@ -35,14 +36,12 @@ def hidden_project(folder: Path, *, keep: bool = False) -> Iterator[Project]:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def job_folder(output: Path, text: str, digest: str, parent: Path | None = None) -> Path:
-    """Beside `output`, or in `parent`. One with a `job.json` is named by its `request_digest`."""
+def job(output: Path, text: str, digest: str) -> AbstractContextManager[Project]:
+    """A whole text's. A folder that has a `job.json` is named by its `request_digest` instead."""
     output = Path(os.path.realpath(output))
     names = (hashlib.sha256(os.fsencode(output.name) + key.encode()) for key in (digest, text))
-    stored, own = (f".talkport-job-{name.hexdigest()[:16]}" for name in names)
-    return (
-        found if (found := output.with_name(stored)).exists() else (parent or output.parent) / own
-    )
+    stored, own = (output.with_name(f".talkport-job-{name.hexdigest()[:16]}") for name in names)
+    return hidden_project(stored if stored.exists() else own)
 
 
 def request_digest(tts: Synthesizer, text: str, options: SpeechOptions) -> str:

@@ -13,7 +13,7 @@ from talkport import Synthesizer, load
 from talkport.cli.batch import Batch
 from talkport.cli.books.command import BookOptions, book_options
 from talkport.cli.console import EXIT_CUT_SHORT, Command
-from talkport.cli.jobs import hidden_project, job_folder, request_digest
+from talkport.cli.jobs import job, request_digest
 from talkport.cli.options import PATH, device_option, speech_options, threads_option
 from talkport.cli.playback import Player
 from talkport.cli.rows import read_rows
@@ -118,14 +118,14 @@ def tts_run(
         outputs = _outputs(output, play, sample_rate, save_codes)
         source = read_source(text, file, encoding, options)
         with loaded() as (tts, options, advance):
-            words, job = source.so_far(), None
+            words, kept = source.so_far(), None
             # A pipe that is still open cannot be read again, so there is no job to keep.
             if outputs.file and isinstance(words, str) and not outputs.heard_at_once:
                 digest = request_digest(tts, source.given or words, options)
-                job = hidden_project(job_folder(outputs.file, words, digest))
+                kept = job(outputs.file, words, digest)
             if source.document:  # its markup has gone, and what looks like some is its text
                 options = dataclasses.replace(options, plain=True)
-            said_all = speak(tts, words, options, outputs, advance, job)
+            said_all = speak(tts, words, options, outputs, advance, kept)
     if not said_all:
         sys.exit(EXIT_CUT_SHORT)
 

@@ -59,7 +59,12 @@ class Pipeline:
         self._sampling, project = options.sampling or Sampling(), options.project
         check_sampling(self._sampling, model.manifest)
         self.seed = choose_seed(self._sampling, project.seed if project else None)
-        self._store = project and VoiceFolder(project, segments.reference, options, self.seed, text)
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._store = (
+            None
+            if project is None
+            else VoiceFolder(project, segments.reference, options, self.seed, text, self._wake)
+        )
         self.finish_reason: FinishReason | None = None  # stays None if it fails
         self.cuts: list[str] = []  # the warning for each place where words were left unsaid
         self._reason: FinishReason = "stop"  # so far
@@ -68,19 +73,21 @@ class Pipeline:
         self._ahead: dict[int, Request] = {}  # first attempts at later segments, by their numbers
         self._frames = self._samples = 0  # so far
         self._lock = threading.Lock()  # for `segments`, between the reader and those who push
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.inbox, segments.inbox.on_put = segments.inbox, self._on_put
 
     def run(self) -> Iterator[Chunk]:
         """Chunks as they are made or, with `retry`, one for each segment."""
         self._model.worker.readers.add(self._wake)
         try:
-            with contextlib.suppress(_Ended), self._store or contextlib.nullcontext():
+            with contextlib.suppress(_Ended):
+                if self._store:
+                    self._wait(self._store.start)
                 while self._wait(self.segments.open_next) is not End.FINISHED:
                     yield from self._speak_segment()
-                if not (self.segments.number or self.segments.timed_out):
-                    silence = np.zeros(int(_SILENCE_SECONDS * self.audio.sample_rate), np.float32)
-                    yield replace(join_chunks([], self.audio), audio=silence)
+                rate, seconds = self.audio.sample_rate, self.segments.asked / self._options.speed
+                nothing_said = not (self.segments.number or self.segments.timed_out)
+                if samples := round(seconds * rate) + nothing_said * int(_SILENCE_SECONDS * rate):
+                    yield replace(join_chunks([], self.audio), audio=np.zeros(samples, np.float32))
                 self._complete()
         finally:
             self._model.worker.readers.discard(self._wake)
@@ -94,6 +101,8 @@ class Pipeline:
             for request in filter(None, [self._request, *self._ahead.copy().values()]):
                 request.finish("cancelled")
             self._wake.put(None)
+        if self._store:
+            self._store.end_turn()
 
     def _wait(self, poll: Callable[[], T | None]) -> T:
         """Tries again when text or audio comes, a timeout runs out, or something is closed."""
@@ -123,10 +132,12 @@ class Pipeline:
                     request.add_text(more)
             except BaseException as error:  # raised again by the reader
                 request.finish(error)
+                if not isinstance(error, Exception):  # such as Ctrl-C, which is this thread's too
+                    raise
 
     def _speak_segment(self) -> Iterator[Chunk]:
         segments, speed = self.segments, self._options.speed
-        self._pauses.open_segment(segments.pause / speed)
+        self._pauses.open_segment((segments.asked or segments.pause) / speed)
         steps: list[Tempo | Pauses] = [] if speed == 1 else [Tempo(speed, self.audio.sample_rate)]
         steps += [] if self._options.raw else [self._pauses]
         kept = self._store.find(segments.current, segments.number) if self._store else None
@@ -205,7 +216,7 @@ class Pipeline:
     ) -> Request:
         seed, most, segments = self.seed, self._options.max_frames, self.segments
         if segment.ready:
-            seed, number = text_seed(seed, segment.text, self._options.project), 0
+            seed, number = text_seed(seed, segment.text, self._store), 0
         return Request(
             self._model.manifest,
             prompt,

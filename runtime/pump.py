@@ -7,6 +7,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import AsyncIterable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from talkport.errors import InputError
 from talkport.runtime.text.inbox import End, Inbox, Item
@@ -40,11 +41,12 @@ def pump_async(source: AsyncIterable[Item | None], inbox: Inbox) -> None:
     import asyncio
 
     loop, room = asyncio.get_running_loop(), asyncio.Event()
+    thread = ThreadPoolExecutor(1, "talkport-pump")  # the loop's own may all be busy
 
     async def read() -> None:
         try:
             async for item in source:
-                await asyncio.to_thread(inbox.put, item)  # which may clean and tokenise it
+                await loop.run_in_executor(thread, inbox.put, item)  # which may tokenise it
                 while inbox.full:
                     room.clear()
                     await room.wait()
@@ -54,6 +56,8 @@ def pump_async(source: AsyncIterable[Item | None], inbox: Inbox) -> None:
         except asyncio.CancelledError:
             inbox.put(InputError("The text's source was cancelled before it ended."))
             raise
+        finally:
+            thread.shutdown(wait=False)
 
     def wake() -> None:
         with contextlib.suppress(RuntimeError):  # the loop is closed

@@ -17,6 +17,7 @@ from talkport.runtime.text.checks import check_text, text_seconds
 from talkport.runtime.text.inbox import FLUSH, End, Inbox
 from talkport.runtime.text.segments import Segmenter, TextSegment
 from talkport.runtime.text.splitter import Splitter
+from talkport.runtime.text.vocabulary import ClosedVocabulary
 from talkport.runtime.voices.auto_reference import AutoReference
 from talkport.runtime.voices.voice import Reference
 from talkport.types import Array
@@ -62,7 +63,7 @@ class SegmentQueue:
         self._splitter = self._new_splitter(self.inbox if text is None else text)
         self._taken: collections.deque[TextSegment] = collections.deque()  # ahead of their turn
         self.current, self.number = TextSegment(""), 0  # the open segment, as far as it has come
-        self.pause = 0.0  # seconds of silence before it
+        self.pause = self.asked = 0.0  # seconds of silence before it: the usual, and in its place
         self.characters, self.spoken = len(text or ""), 0  # live text counts for none of the first
 
     @property
@@ -79,16 +80,20 @@ class SegmentQueue:
         self._add(check_text(text, "text"))
 
     def add_segment(self, text: str, pause: float) -> None:
-        if self._options.raw:
-            raise InputError("Raw speech is one segment, so no other can be added.")
+        if self._options.raw or self._options.max_frames:
+            raise InputError("A stream with raw or max_frames takes no added segments.")
         if not (isinstance(pause, numbers.Real) and 0 <= pause <= _LONGEST_PAUSE):
             raise InputError(f"pause is {pause!r}, but it must be 0 to {_LONGEST_PAUSE} seconds.")
         length = len(self._prompts.check_length(text, "segment"))
+        if demo_voice := self._prompts.manifest.voices.demo_voice:
+            ClosedVocabulary(demo_voice).rewrite(text)  # which refuses a word that it lacks
         self._add(FLUSH, TextSegment("", pause, ready=True), TextSegment(text, 0, ready=True))
         self.characters += length + 1
 
     def split(self, texts: Iterable[str]) -> Iterator[list[tuple[str, float]]]:
         """Each segment has its own speaker tag, so that its text alone decides how it sounds."""
+        if isinstance(texts, str):
+            raise InputError("split takes several texts. Put this one in a list.")
         reference = copy.copy(self.reference)
         for text in texts:
             segments = []
@@ -105,13 +110,12 @@ class SegmentQueue:
                 if not segment.tokens:
                     raise InputError("No token came in time.")
                 self._taken.append(segment)
-            segment = self._trimmed(segment)
+            segment = self._as_spoken(segment, self.reference)
             if segment.pause is None or self._has_words(segment.text):
                 self.current = segment
                 return segment
             self.reference.note(segment.text, None)  # it may have a speaker tag
-            if segment.ready and segment.pause:
-                self.pause = segment.pause
+            self.asked += (segment.pause or 0) * segment.ready
         return End.FINISHED if self.exhausted else None
 
     def prompt(self) -> Prompt:
@@ -121,7 +125,9 @@ class SegmentQueue:
         """What has come for the open segment since."""
         if not (more := self._take()):
             return None
-        self.current = self._trimmed(replace(more, text=self.current.text + more.text))
+        self.current = self._as_spoken(
+            replace(more, text=self.current.text + more.text), self.reference
+        )
         return self._prompts.embed_more(more)
 
     def following(self) -> Iterator[tuple[TextSegment, MakePrompt]]:
@@ -136,13 +142,13 @@ class SegmentQueue:
                 if not (later := self._splitter.next()):
                     return
                 self._taken.append(later)
-            if self._has_words((segment := self._trimmed(self._taken[place])).text):
+            if self._has_words((segment := self._as_spoken(self._taken[place], reference)).text):
                 yield segment, functools.partial(reference.prompt, segment.text)
 
     def close_current(self, codes: Array | None) -> None:
         """`codes` are what an invented voice should hear of it."""
         self.reference.note(self.current.text, codes)
-        self.number, self.pause = self.number + 1, self.current.pause or 0
+        self.number, self.pause, self.asked = self.number + 1, self.current.pause or 0, 0
         self.spoken += len(self.current.text) + 1
 
     def _add(self, *items: str | TextSegment) -> None:
@@ -154,8 +160,10 @@ class SegmentQueue:
     def _take(self) -> TextSegment | None:
         return self._taken.popleft() if self._taken else self._splitter.next(eager=self._eager)
 
-    def _trimmed(self, segment: TextSegment) -> TextSegment:
-        return segment if self._options.raw else replace(segment, text=segment.text.lstrip())
+    def _as_spoken(self, segment: TextSegment, reference: AutoReference) -> TextSegment:
+        """An added one is known by its text, so that shows the speaker whom it goes on with."""
+        text = segment.text if self._options.raw else segment.text.lstrip()
+        return replace(segment, text=reference.inputs(text).text if segment.ready else text)
 
     def _has_words(self, text: str) -> bool:
         return self._options.raw or self._prompts.has_words(text)

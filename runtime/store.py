@@ -4,11 +4,11 @@ A take is found by all that decides it, so a store changes no speech. docs/forma
 folder's format.
 """
 
-import collections
 import contextlib
 import hashlib
 import json
 import os
+import queue
 import threading
 import zipfile
 from dataclasses import replace
@@ -23,6 +23,7 @@ from talkport.files import atomic_file, locked
 from talkport.runtime.generation.sampling import choose_seed, plan_sampling
 from talkport.runtime.options import Sampling, StreamOptions
 from talkport.runtime.results import Chunk, FinishReason
+from talkport.runtime.text.checks import check_text
 from talkport.runtime.text.languages import language_code
 from talkport.runtime.text.segments import TextSegment
 from talkport.runtime.voices import voice as voices
@@ -30,7 +31,6 @@ from talkport.runtime.voices.auto_reference import AutoReference
 
 FORMAT_VERSION = 1
 _RECORD, _JOB_RECORD, _INVENTED = "project.json", "job.json", "invented.voice"
-_UNKNOWN_WEIGHTS = "bundle"  # marks a digest of a bundle's files, if it has none of its weights
 
 
 class Take(NamedTuple):
@@ -58,8 +58,8 @@ class Project:
         self.spoken = self.reused = 0  # segments, so far
         self._record: _Record | None = None
         self._held, self._changing = contextlib.ExitStack(), threading.Lock()
-        # By voice folder. Whoever holds one may invent that voice.
-        self._inventing: dict[Path, threading.Lock] = collections.defaultdict(threading.Lock)
+        # By voice folder: the readers of the streams that would invent its voice, in their turns.
+        self._inventors: dict[Path, list[queue.SimpleQueue[None]]] = {}
         is_new = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
         if not (self._read() or is_new):
             raise InputError(f"{folder} exists and is not a project. Name a new or empty folder.")
@@ -84,13 +84,11 @@ class Project:
         return self._opened().seed % 2**64
 
     def retake(self, segment: str) -> None:
-        """Give the added segment that has this text a new seed, from now on."""
+        """Give the added segment with this text a new seed, in streams that are not read yet."""
+        text, record = check_text(segment, "segment").lstrip(), self._opened()
         with self._changing:
-            self._opened().retakes[segment] = self._retakes(segment) + 1
-            self._write(self._opened())
-
-    def _retakes(self, segment: str) -> int:
-        return self._opened().retakes.get(segment, 0)
+            record.retakes[text] = record.retakes.get(text, 0) + 1
+            self._write(record)
 
     def _opened(self) -> _Record:
         if self._record is None:
@@ -117,7 +115,7 @@ class Project:
         return record
 
 
-class VoiceFolder(contextlib.ExitStack):
+class VoiceFolder:
     """A project's takes by one model's weights, with one voice and sampling, for one stream.
 
     An added segment is found by its text. A whole text's are found by their places in it.
@@ -130,8 +128,8 @@ class VoiceFolder(contextlib.ExitStack):
         options: StreamOptions,
         seed: int,
         text: str | None,
+        reader: queue.SimpleQueue[None],
     ) -> None:
-        super().__init__()
         self._project, self._reference, manifest = project, reference, reference.manifest
         self._model = manifest.source.name, manifest.fingerprint
         language = language_code(options.language or "")
@@ -139,28 +137,47 @@ class VoiceFolder(contextlib.ExitStack):
         self._text = _digest(text, cutting)
         given = options.for_digest()
         voice = _digest(manifest.fingerprint, seed, _resolved(reference, options, given))
-        weights = _digest(manifest.weights_sha256, manifest.prompt, manifest.tags or {})
-        if not manifest.weights_sha256:
-            weights = _UNKNOWN_WEIGHTS + _digest(manifest.identity)
-        self._folder = project.folder / f"{voice}-{weights}"
-        # These do not say which weights made them: all that share a fingerprint may have.
-        given = {name: value for name, value in given.items() if name not in ("speed", "plain")}
-        usual = {n: v for n, v in given.items() if (n, v) != ("layout", manifest.voices.layouts[0])}
-        self._unproven = [project.folder / _digest(manifest.fingerprint, g) for g in (given, usual)]
-        if manifest.weights_sha256:
-            self._unproven += project.folder.glob(f"{voice}-{_UNKNOWN_WEIGHTS}*")
-        else:  # it is as old as they are
-            for folder in self._unproven:
-                self._adopt(folder)
+        weights = manifest.weights_sha256, manifest.prompt, manifest.tags or {}
+        self._folder = (
+            project.folder / f"{voice}-{_digest(weights if weights[0] else manifest.identity)}"
+        )
+        if not manifest.weights_sha256:  # so it may have made a folder that names no weights
+            given = {n: value for n, value in given.items() if n not in ("speed", "plain")}
+            usual = {
+                n: v for n, v in given.items() if (n, v) != ("layout", manifest.voices.layouts[0])
+            }
+            for spelling in given, usual:
+                with contextlib.suppress(OSError):  # there is none, or it has its own
+                    (project.folder / _digest(manifest.fingerprint, spelling)).rename(self._folder)
+        self._whole, self._reader = text is not None, reader
+        self._turns = project._inventors.setdefault(self._folder, [])
         self._invented: voices.Reference | None = None  # as it was last kept
+        self.retakes: dict[str, int] = {}
+
+    def start(self) -> bool | None:
+        """None while another stream is inventing the voice. The reader is woken after that."""
+        self.retakes = dict(self._project._opened().retakes)
+        if self._reference.is_wanted and not self._whole:
+            if self._reader not in self._turns:
+                self._turns.append(self._reader)
+            if self._turns[:1] != [self._reader]:
+                return None
+            if (path := self._folder / _INVENTED).exists():
+                self._invented = voices.unpack_voice(path, *self._model)
+                self._reference.recall(self._invented)
+                self.end_turn()
+        return True
+
+    def end_turn(self) -> None:
+        """It takes no lock, so any thread or a signal handler may call it."""
+        with contextlib.suppress(ValueError, IndexError):
+            self._turns.remove(self._reader)
+            self._turns[0].put(None)
 
     def has(self, segment: TextSegment, number: int) -> bool:
         return any(path.exists() for path in self._paths(segment, number))
 
     def find(self, segment: TextSegment, number: int) -> Take | None:
-        if segment.ready and not number and self._reference.is_wanted:
-            self.enter_context(self._project._inventing[self._folder])
-            self._recall_voice()
         for place, path in enumerate(self._paths(segment, number)):
             if take := _load(path, segment.text):
                 self._project.reused += 1
@@ -169,12 +186,7 @@ class VoiceFolder(contextlib.ExitStack):
 
     def keep(self, segment: TextSegment, number: int, take: Take) -> None:
         path, chunk = self._paths(segment, number)[0], take.chunk
-        for folder in self._unproven:  # the same take again shows that these weights made it
-            if (earlier := _load(folder / path.name, segment.text)) and _same(earlier.chunk, chunk):
-                self._adopt(folder)
-                self._recall_voice()
-                self._project.reused += 1
-                return
+        self._project._opened()  # or another run may have the folder by now
         self._folder.mkdir(exist_ok=True)
         voice = self._reference.invented
         if segment.ready and voice and voice is not self._invented:  # first, in case of a kill
@@ -188,27 +200,13 @@ class VoiceFolder(contextlib.ExitStack):
     def _paths(self, segment: TextSegment, number: int) -> list[Path]:
         """Where it is kept, and then where a job folder has it, as it is heard."""
         if segment.ready:
-            name = _digest(segment.text, self._project._retakes(segment.text))
+            name = _digest(segment.text, self.retakes.get(segment.text, 0))
             return [self._folder / f"{name}.npz"]
         return [self._folder / f"{number}-{self._text}.npz", self._project.folder / f"{number}.npz"]
 
-    def _recall_voice(self) -> None:
-        if (path := self._folder / _INVENTED).exists():
-            self._invented = voices.unpack_voice(path, *self._model)
-            self._reference.recall(self._invented)
-            self.close()  # others may now speak in it too
 
-    def _adopt(self, folder: Path) -> None:
-        with self._project._changing:
-            if folder.is_dir():
-                self._folder.mkdir(exist_ok=True)
-                for path in sorted(folder.iterdir(), key=lambda path: path.name != _INVENTED):
-                    path.replace(self._folder / path.name)
-                folder.rmdir()
-
-
-def text_seed(seed: int, text: str, project: Project | None) -> int:
-    return int(_digest(seed, text, project._retakes(text) if project else 0)[:16], 16)
+def text_seed(seed: int, text: str, store: VoiceFolder | None) -> int:
+    return int(_digest(seed, text, store.retakes.get(text, 0) if store else 0)[:16], 16)
 
 
 def _resolved(reference: AutoReference, options: StreamOptions, given: dict[str, object]) -> object:
@@ -233,10 +231,6 @@ def _load(path: Path, text: str) -> Take | None:
             return Take(chunk, stored["reason"].item()) if stored["text"].item() == text else None
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
-
-
-def _same(a: Chunk, b: Chunk) -> bool:
-    return np.array_equal(a.codes, b.codes) and np.allclose(a.audio, b.audio, rtol=0, atol=1e-4)
 
 
 def _digest(*values: object) -> str:

@@ -60,7 +60,7 @@ class Stream(Reader[Chunk]):
     def add_segment(self, text: str, pause: float = 0.0) -> None:
         """Speak `text` as it is and in one go, after `pause` seconds of silence.
 
-        Its seed comes from its words, so it sounds the same wherever it stands.
+        Its seed comes from its words, and not from its place. With no words, it is only a pause.
         """
         self._pipeline.segments.add_segment(text, pause)
 

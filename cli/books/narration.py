@@ -5,8 +5,6 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from talkport import InputError, Project, Segment, Synthesizer
 from talkport.cli.books.documents import Book
 from talkport.cli.books.output import Output, Recording
@@ -45,16 +43,15 @@ class Narration:
     def speak(self, book: Book, output: Output, advance: Advance) -> bool:
         """Whether all of it was said. `book` gives the tags and the chapters' titles."""
         with self._stream as stream, tempfile.TemporaryFile(dir=self._folder) as samples:
-            stream.add_segment("")  # a book with nothing to say is a short silence
             for sentence in self.sentences:
                 for segment, pause in zip(sentence.segments, sentence.pauses, strict=True):
                     stream.add_segment(segment, pause)
+            stream.add_segment("", self._last_pause)
             stream.finish()
             rate, timed = stream.sample_rate, []
             for chunk in showing_progress(stream, advance):
                 timed.append(Segment.of(chunk, samples.tell() // 4))
                 samples.write(chunk.audio.tobytes())
-            samples.write(np.zeros(round(self._last_pause * rate), np.float32).tobytes())
             ends = itertools.accumulate(len(sentence.segments) for sentence in self.sentences)
             cues = [
                 (s.chapter, Segment(s.text, timed[end - len(s.segments)].start, timed[end - 1].end))

@@ -49,7 +49,7 @@ def list_sentences(
             segments, after = zip(*split, strict=True)
             sentences.append(Sentence(part.text, segments, (asked or usual, *after[:-1]), chapter))
             usual, asked = SENTENCE if part.pause == PARAGRAPH else part.pause or 0, 0
-    return sentences, asked / (marks_speed or 1)
+    return sentences, asked
 
 
 def _parts(

@@ -154,16 +154,15 @@ def test_a_bad_row_fails_alone_and_a_rerun_does_only_that(speak, tmp_path):
     assert (tmp_path / "out" / "0001.wav").stat().st_mtime_ns == first
 
 
-def test_a_finished_row_that_was_lost_is_written_again_with_the_same_speech(speak, tmp_path):
+def test_a_rerun_leaves_an_edited_output_alone_and_speaks_a_deleted_one_anew(speak, tmp_path):
     (tmp_path / "rows.csv").write_text("text\nHello world.\nHello world.\nZebra.\n")
     arguments = "--batch", "rows.csv", "-o", "out", "--predictor-temperature", 50
     speak(*arguments)
     first, second = (tmp_path / "out" / f"000{row}.wav" for row in (1, 2))
-    expected = first.read_bytes(), second.read_bytes()
-    assert expected[0] != expected[1]  # each row has a seed of its own
-    first.unlink(), second.write_bytes(b"another batch's")
+    takes = {first.read_bytes(), second.read_bytes()}
+    first.unlink(), second.write_bytes(b"edited")
     speak(*arguments)
-    assert (first.read_bytes(), second.read_bytes()) == expected
+    assert (len({*takes, first.read_bytes()}), second.read_bytes()) == (3, b"edited")
 
 
 def test_a_rerun_at_another_rate_does_finished_rows_again(speak, tmp_path):

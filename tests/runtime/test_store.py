@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from talkport.exporter.export import export
 from talkport.exporter.options import ExportOptions
 from tests.reference.recording import make_clip
 from tests.release.archives import unpack
-from tests.support import contents
+from tests.support import wait_until
 from tests.support.traces import reusing_traces
 
 pytestmark = pytest.mark.filterwarnings("ignore::talkport.TalkportWarning")  # random weights
@@ -67,14 +68,12 @@ def test_a_fine_tune_speaks_for_itself_and_another_precision_need_not(bundles, f
         assert speak(quantised, tmp_path / "shared", **options) == (first[0], 0)
 
 
-def test_takes_that_name_no_weights_go_only_to_those_that_made_them(bundles, fine_tune, tmp_path):
-    unpack(tmp_path, "project-1")
+def test_takes_that_name_no_weights_go_to_no_export_that_names_its_own(fine_tune, tmp_path):
+    unpack(tmp_path, "bundle-1-voice-1", "project-1")
     options = {"sampling": talkport.Sampling(top_k=0), "layout": "whole"}
-    with talkport.load(bundles(BASE)) as base, talkport.load(fine_tune) as tuned:
-        stored = {take.name: take.read_bytes() for take in tmp_path.glob("kept/*/*")}
-        assert speak(tuned, tmp_path / "kept", **options)[1] == 2
-        assert speak(base, tmp_path / "kept", **options)[1] == 0
-    assert stored in [contents(folder) for folder in tmp_path.glob("kept/*-*")]
+    with talkport.load(tmp_path / "bundle") as maker, talkport.load(fine_tune) as tuned:
+        assert maker.manifest.fingerprint == tuned.manifest.fingerprint
+        assert [speak(tts, tmp_path / "kept", **options)[1] for tts in (tuned, maker)] == [2, 0]
 
 
 @pytest.mark.parametrize("text", [SEGMENTS, "One.\n\nTwo."], ids=["segments", "a whole text"])
@@ -120,6 +119,42 @@ def test_a_whole_text_sounds_as_it_does_with_no_project_however_much_was_kept(
         assert speak(tts, tmp_path, f"Ten.{text[4:]}", **options)[1] == 3
 
 
+def test_a_segment_is_found_with_the_speaker_that_it_goes_on_with(bundles, tmp_path):
+    with talkport.load(bundles("higgs-tiny")) as tts:
+        for tag in "[SPEAKER0]", "[SPEAKER1]":
+            assert speak(tts, tmp_path, [f"{tag}Hi.", "Yes."], seed=2)[1] == 2
+
+
+def test_a_retake_counts_from_the_next_stream_on(demo, tmp_path):
+    with (
+        Project(tmp_path) as project,
+        demo.open(project=project, look_ahead=True, sampling=HOT) as stream,
+    ):
+        stream.add_segment("One."), stream.add_segment("Two.", 0.35), stream.finish()
+        first = next(stream).audio.tolist()
+        project.retake(" Two.")
+        before = first + next(stream).audio.tolist()
+    after, spoken = speak(demo, tmp_path, sampling=HOT)
+    assert (spoken, after[: len(first)] == first, after == before) == (1, True, False)
+
+
+@pytest.mark.parametrize("cancelled", ["the first", "the second"])
+def test_streams_take_turns_to_invent_a_voice_and_either_can_leave(bundles, tmp_path, cancelled):
+    with (
+        talkport.load(bundles(BASE)) as tts,
+        Project(tmp_path) as project,
+        ThreadPoolExecutor(1) as pool,
+        tts.open(project=project, layout="whole", sampling=HOT) as first,
+        tts.open(project=project, layout="whole", sampling=HOT) as second,
+    ):
+        first.add_segment("One."), next(first)
+        second.add_segment("Two."), second.finish()
+        chunks = pool.submit(list, second)
+        wait_until(lambda: [len(turns) for turns in project._inventors.values()] == [2])
+        (first if cancelled == "the first" else second).cancel()
+        assert len(chunks.result(60)) == (cancelled == "the first")
+
+
 @pytest.mark.parametrize("name", ["project.json", "job.json"])
 def test_a_newer_folder_is_refused_whatever_else_it_says(tmp_path, name):
     (tmp_path / name).write_text(json.dumps({"format_version": 2, "seed": "of another kind"}))
@@ -135,3 +170,8 @@ def test_misuse_is_named(demo, tmp_path):
             demo.open(project=project).add_text("One.")
         with pytest.raises(InputError, match="not live text"):
             demo.open(["One."], project=project)
+        with pytest.raises(InputError, match="must be a string"):
+            project.retake(None)
+        late = demo.open("One.", project=project)
+    with pytest.raises(InputError, match="inside `with"):
+        next(late)

@@ -5,6 +5,7 @@ import functools
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -157,6 +158,29 @@ def test_a_source_that_had_to_wait_goes_on_to_its_end(tts, asynchronous):
     assert asyncio.run(listen())[-1] == "Thank you."
 
 
+def test_async_text_needs_none_of_the_event_loops_threads(tts):
+    async def source():
+        yield "Hello."
+
+    async def listen():
+        asyncio.get_running_loop().set_default_executor(executor := ThreadPoolExecutor())
+        executor.shutdown()
+        return [chunk.text async for chunk in tts.stream_async(source())][-1]
+
+    assert asyncio.run(listen()) == "Hello."
+
+
+def test_an_interrupt_reaches_the_thread_that_was_pushing(bundle):
+    with talkport.load(bundle) as tts, tts.open(sampling=seeded()) as stream:
+        stream.add_text("Hello the")
+        next(stream)
+        with (
+            mock.patch.object(tts._model.prompts, "embed_more", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            stream.add_text("re, you")
+
+
 def test_added_segments_sound_the_same_anywhere_and_have_their_pauses(tts):
     def spoken(*segments):
         with tts.open(retry=True, **HOT) as stream:
@@ -165,9 +189,13 @@ def test_added_segments_sound_the_same_anywhere_and_have_their_pauses(tts):
             stream.finish()
             return {chunk.text: chunk for chunk in stream}
 
-    first, second = spoken(["Hello."], ["Thank you."]), spoken(["Thank you.", 2], ["Hello."])
+    first, second = (
+        spoken(["Hello."], ["Thank you."]),
+        spoken(["", 1.5], ["Thank you.", 0.5], ["Hello."], ["", 3]),
+    )
     assert all(first[text].codes.tolist() == second[text].codes.tolist() for text in first)
     assert talkport.Segment.of(second["Thank you."], 0).start == pytest.approx(2, abs=1e-3)
+    assert (second[""].duration, second[""].audio.any()) == (3, False)
 
 
 def test_split_gives_clean_segments_that_each_have_their_speaker(bundles):
@@ -197,7 +225,10 @@ def test_a_word_that_cannot_be_said_is_raised_after_the_speech_before_it(tts):
         (lambda tts: ((s := tts.open()).finish(), s.add_segment("Hello.")), "is finished"),
         (lambda tts: ((s := tts.open()).finish(), next(s)), "empty"),
         (lambda tts: tts.open().add_segment("Hello.", -1), "pause is -1"),
-        (lambda tts: tts.open(raw=True).add_segment("Hello."), "one segment"),
+        (lambda tts: tts.open(raw=True).add_segment("Hello."), "no added segments"),
+        (lambda tts: tts.open(max_frames=9).add_segment("Hello."), "no added segments"),
+        (lambda tts: tts.open().add_segment("Zebra."), "cannot say"),
+        (lambda tts: list(tts.open().split("Hello.")), "in a list"),
         (lambda tts: tts.open(project="folder"), "must be a talkport.Project"),
         (lambda tts: tts.stream(None), "must be a string"),
         (lambda tts: next(tts.stream_async("Hello.")), "async for"),
