@@ -1,5 +1,6 @@
 """Tracing takes most of the tests' time, and many of their bundles have a stage in common."""
 
+import contextlib
 import enum
 import hashlib
 import importlib.metadata
@@ -7,6 +8,7 @@ from unittest import mock
 
 import onnx_ir as ir
 import torch
+import torch._dynamo.config
 from filelock import FileLock
 
 from talkport.exporter import tracing
@@ -56,6 +58,32 @@ def trace_key(stage):
     return digest.hexdigest()[:24]
 
 
+@contextlib.contextmanager
+def shortcuts():
+    """Spares torch work that changes no graph. It patches torch, so real exports go without."""
+    export, run_node, traced = torch.export.export, torch.fx.Interpreter.run_node, {}
+
+    def noting(*arguments, **options):
+        program = export(*arguments, **options)
+        calls = (node for node in program.graph.nodes if node.op == "call_function")
+        traced.update({node: (node.args, node.kwargs) for node in calls})
+        return program
+
+    def recalling(interpreter, node):
+        """Type promotion would run every node again. One that it has not changed is known."""
+        if "val" in node.meta and traced.get(node) == (node.args, node.kwargs):
+            return node.meta["val"]
+        return run_node(interpreter, node)
+
+    with (
+        mock.patch.object(torch.export, "export", noting),
+        mock.patch.object(torch.fx.Interpreter, "run_node", recalling),
+        mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
+        torch._dynamo.config.patch(fake_tensor_cache_enabled=False),  # slow for symbolic sizes
+    ):
+        yield
+
+
 def reusing_traces():
     """While this is entered, a stage that the present code has traced before is read from disk."""
     trace = tracing.trace
@@ -65,7 +93,8 @@ def reusing_traces():
         path = FOLDER / f"{trace_key(stage)}.onnx"
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():
-                ir.save(trace(stage), path.with_suffix(".partial"), format="protobuf")
+                with shortcuts():
+                    ir.save(trace(stage), path.with_suffix(".partial"), format="protobuf")
                 path.with_suffix(".partial").rename(path)
         return ir.load(path)
 
