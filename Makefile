@@ -115,7 +115,7 @@ test-slow: gpu-rehearsal
 test-trained: $(INSTALLED) $(OTHERS_INSTALLED) kernels
 	$(BIN)/pytest -m trained -rP --numprocesses=$(WORKERS) --dist=loadfile
 
-# Needs TALKPORT_PUBLISHED; docs/testing.md says what that folder holds.
+# Needs TALKPORT_PUBLISHED; docs/contributing.md says what that folder holds.
 test-published: $(INSTALLED) $(QWEN_INSTALLED) $(OTHERS_INSTALLED) kernels
 	$(BIN)/pytest -m published
 

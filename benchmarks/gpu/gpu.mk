@@ -1,4 +1,4 @@
-# The GPU report and the count; see docs/gpu-report.md.
+# The GPU report and the count; see docs/gpu.md.
 GPU_EXTRA ?= tensorrt
 KIT_PYTHON ?= 3.12
 KIT_FOLDER := build/gpu-kit

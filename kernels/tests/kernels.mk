@@ -1,4 +1,4 @@
-# The kernels on every instruction set; see docs/kernels.md. This needs x86-64 Linux with AVX2, and
+# The kernels on each instruction set (docs/contributing.md). This needs x86-64 Linux with AVX2, and
 # Debian's qemu-user and g++-aarch64-linux-gnu.
 DRIVERS := build/kernel-drivers
 ARM_CXX ?= aarch64-linux-gnu-g++

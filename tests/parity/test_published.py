@@ -47,7 +47,7 @@ TEXTS = ["".join(random.Random(seed).choices(PIECES, k=12)) for seed in range(50
 @pytest.fixture(scope="module")
 def published():
     if "TALKPORT_PUBLISHED" not in os.environ:
-        pytest.fail("Set TALKPORT_PUBLISHED; see docs/testing.md.", pytrace=False)
+        pytest.fail("Set TALKPORT_PUBLISHED; see docs/contributing.md.", pytrace=False)
     return Path(os.environ["TALKPORT_PUBLISHED"])
 
 

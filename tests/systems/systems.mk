@@ -1,4 +1,4 @@
-# Other versions and other systems; see docs/systems.md. These take too long for CI.
+# Other versions and other systems; see docs/contributing.md. These take too long for CI.
 UV := build/uv/bin/uv
 LOWEST := .venv-lowest/bin
 LOWEST_EXTRAS := $(addprefix --extra=,full cpu export chat play serve tensorrt-rtx dev)
