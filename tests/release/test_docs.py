@@ -367,3 +367,9 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_code_names_only_pages_that_exist():
+    search = "git", "grep", "-I", "--only-matching", "--extended-regexp", r"docs/[a-z-]+\.md"
+    found = subprocess.check_output(search, cwd=ROOT, text=True).splitlines()
+    assert [place for place in found if not (ROOT / place.rpartition(":")[2]).exists()] == []
