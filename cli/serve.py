@@ -1,9 +1,11 @@
 """The `talkport serve` command."""
 
+import ctypes
 import faulthandler
 import ipaddress
 import logging
 import os
+import platform
 from pathlib import Path
 
 import click
@@ -110,6 +112,7 @@ def serve(
         access_log=access_log,
     )
     faulthandler.enable(all_threads=False)  # so that the log shows a crash, such as a bus error
+    _give_back_large_blocks()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("talkport").setLevel(logging.INFO)
     # The port comes first: a model may take minutes to load.
@@ -132,6 +135,14 @@ def serve(
         server.run([listener])
     if server.requests_cut:
         raise TalkportError(f"Open requests were cut off ({server.requests_cut}).")
+
+
+def _give_back_large_blocks() -> None:
+    """A FLAC encoder takes 7 MB, which glibc would keep in the heap of each thread that had one."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 4 << 20)
+        libc.mallopt(trim_threshold, 8 << 20)  # twice that, as glibc itself would choose
 
 
 def _read_alias(given: str) -> tuple[str, list[str | None]]:

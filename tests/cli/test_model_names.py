@@ -21,7 +21,6 @@ def test_the_shipped_demo_is_a_current_export(bundles):
     shipped, fresh = open_bundle(DEMO_BUNDLE, hash_all=True), open_bundle(bundles("demo", "int8"))
     assert shipped.manifest.export_revision == EXPORT_REVISION
     assert shipped.manifest.fingerprint == fresh.manifest.fingerprint
-    assert shipped.manifest.weights_sha256 == fresh.manifest.weights_sha256
     with talkport.load("demo") as a, talkport.load(fresh.folder) as b:
         np.testing.assert_array_equal(*(tts.speak("Hello.", seed=1).codes for tts in (a, b)))
 

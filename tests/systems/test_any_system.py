@@ -139,7 +139,7 @@ def test_every_format_replaces_an_older_file(folder):
 def test_a_killed_job_goes_on_and_leaves_only_its_file(folder):
     Path("a.txt").write_text(STORY * 3)
     with start("tts-run", "-m", "demo", "--seed", 1, "-f", "a.txt", "-o", "a.wav") as process:
-        while not list(folder.glob(".talkport-job-*/1.npz")):
+        while not list(folder.glob(".talkport-job-*/*/1-*.npz")):
             assert process.poll() is None
             time.sleep(0.005)
         process.kill()

@@ -78,7 +78,9 @@ def test_a_ctrl_c_is_never_dropped_with_some_of_the_audio(tmp_path, pipe):
 
 
 def test_what_a_lower_rate_cannot_hold_is_filtered_out(tmp_path):
-    speech = Speech(audio=tone(24000, 6000), sample_rate=24000, codes=None, finish_reason="stop")
+    speech = Speech(
+        audio=tone(24000, 6000), sample_rate=24000, codes=None, finish_reason="stop", seed=0
+    )
     speech.save(tmp_path / "a.wav", sample_rate=8000)
     assert np.abs(soundfile.read(tmp_path / "a.wav")[0]).max() < 1e-3
 
