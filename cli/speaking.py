@@ -49,7 +49,7 @@ def speak(
     rate, unheard = tts.sample_rate, not outputs.heard_at_once
     with contextlib.ExitStack() as stack:
         project = stack.enter_context(job) if job else None
-        stream = tts.open(text, **vars(options), retry=unheard, look_ahead=unheard, project=project)
+        stream = tts.open(text, **vars(options), retry=unheard, project=project)
         stack.enter_context(stream)
         sinks = []
         if outputs.file:

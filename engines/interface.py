@@ -35,6 +35,7 @@ class Call(Protocol):
 
 class Engine(Protocol):
     pads_freely: bool  # whether idle rows and a few more tokens add next to nothing to a call
+    batch_invariant: bool  # whether a row's results are the same to the bit in any call
     prefix_pages: int  # of KV cache, that saved prefixes may take; on a CPU a page is one slot
 
     @property

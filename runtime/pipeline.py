@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _ATTEMPTS = 3
 _ROUNDS_AHEAD = 3  # segments for each row, so that short ones leave no row idle behind a long one
+_SEGMENTS_DEFERRED = 3  # at most, ahead of a listener, who may leave at any time
 _SILENCE_SECONDS = 0.2  # for a text with nothing to say, since clients take no audio for a failure
 _LONGEST_SLEEP = 3600  # seconds; a queue takes no endless timeout
 
@@ -68,9 +69,10 @@ class Pipeline:
         self.finish_reason: FinishReason | None = None  # stays None if it fails
         self.cuts: list[str] = []  # the warning for each place where words were left unsaid
         self._reason: FinishReason = "stop"  # so far
-        self._pauses, self._clock = Pauses(self.audio.sample_rate), PlaybackClock()
+        self._pauses, self._clock = Pauses(self.audio.sample_rate), PlaybackClock(options.speed)
         self._request: Request | None = None  # for the open segment
         self._ahead: dict[int, Request] = {}  # first attempts at later segments, by their numbers
+        self._looked_ahead = False  # since the last segment opened, and the last text came
         self._frames = self._samples = 0  # so far
         self._lock = threading.Lock()  # for `segments`, between the reader and those who push
         self.inbox, segments.inbox.on_put = segments.inbox, self._on_put
@@ -122,6 +124,7 @@ class Pipeline:
     def _on_put(self) -> None:
         with self._lock:
             self._feed()
+            self._looked_ahead = False
         self._wake.put(None)  # for a segment that can now start, or a timeout that has moved
 
     def _feed(self) -> None:
@@ -178,13 +181,16 @@ class Pipeline:
         def next_output() -> Output | None:
             if not self.inbox.seconds_left:
                 self._feed()
+            if not self._looked_ahead and (self._samples or self._options.retry):
+                self._look_ahead()  # which must not delay the first audio
             return None if request.outputs.empty() else request.outputs.get()
 
         try:
             if self._wait(has_enough_text) and not (request.ahead or request.finished):
                 self._model.worker.submit(request)
-            request.ahead, outcome = False, None
-            self._look_ahead()
+            request.ahead = request.deferred = self._looked_ahead = False
+            request.wake_worker()
+            outcome = None
             while outcome is None:  # it runs to its end unread, so a slow reader keeps no row
                 chunk, outcome = self._wait(next_output)
                 if isinstance(outcome, BaseException):
@@ -197,16 +203,21 @@ class Pipeline:
             request.finish("cancelled")
 
     def _look_ahead(self) -> None:
-        options, store = self._options, self._store
-        if not options.look_ahead or options.raw or options.max_frames:  # one limit for all
+        """Starts the next segments: outright if nobody is listening yet, and otherwise deferred."""
+        options, store, self._looked_ahead = self._options, self._store, True
+        if options.raw or options.max_frames:  # one limit for all
             return
-        most = _ROUNDS_AHEAD * (self._model.manifest.limits.max_batch - 1)
+        rows = self._model.manifest.limits.max_batch - 1
+        if options.retry:
+            most = _ROUNDS_AHEAD * rows
+        else:  # its batches go by the clock, and that must not change what a seed says
+            most = min(rows, _SEGMENTS_DEFERRED) if self._model.engine.batch_invariant else 0
         following = itertools.islice(self.segments.following(), most)
         with contextlib.suppress(InputError):  # raised in its turn, once the speech before is kept
             for number, (segment, prompt) in enumerate(following, self.segments.number + 1):
                 if not (number in self._ahead or (store and store.has(segment, number))):
                     request = self._ahead[number] = self._new_request(segment, prompt(), number, 0)
-                    request.ahead = True
+                    request.ahead, request.deferred = True, not options.retry
                     if self.inbox.closed:  # too early to have seen this one
                         raise _Ended
                     self._model.worker.submit(request)

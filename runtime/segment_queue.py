@@ -131,15 +131,14 @@ class SegmentQueue:
         return self._prompts.embed_more(more)
 
     def following(self) -> Iterator[tuple[TextSegment, MakePrompt]]:
-        """The next segments, as far as neither text nor speech can change their prompts."""
+        """The next segments, as far as neither more text nor speech can change their prompts."""
         reference, segment = copy.copy(self.reference), self.current
-        known = self.characters and self.inbox.finished and segment.pause is not None
-        for place in itertools.count() if known else ():
+        for place in () if segment.pause is None else itertools.count():
             if self._has_words(segment.text) and reference.listens_to(segment.text):
                 return
             reference.note(segment.text, None)
             if place == len(self._taken):
-                if not (later := self._splitter.next()):
+                if not (later := self._splitter.next(early=True)):
                     return
                 self._taken.append(later)
             if self._has_words((segment := self._as_spoken(self._taken[place], reference)).text):

@@ -12,7 +12,7 @@ from talkport.runtime.text.inbox import FLUSH, End
 
 
 class Stream(Reader[Chunk]):
-    """One speech, made from the first read on and up to a segment ahead of it.
+    """One speech, made from the first read on and a few segments ahead of it.
 
     Any thread may push text while another reads. Pushing never waits for the speech, and does
     nothing once that has ended.

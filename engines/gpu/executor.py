@@ -19,7 +19,7 @@ from talkport.types import Array
 
 
 class GpuEngine:
-    pads_freely = True
+    pads_freely, batch_invariant = True, False
 
     def __init__(
         self, bundle: BaseBundle, index: int, backend: Callable[[BaseBundle, Device], Backend]

@@ -32,6 +32,7 @@ class CpuEngine:
         self._graphs = bundle.manifest.graphs
         onnxruntime, threads = import_onnxruntime("cpu"), threads or default_threads()
         kernels = library_for(bundle.manifest)
+        self.batch_invariant = kernels is not None
         # In graphs from before the kernels, ONNX Runtime 1.25 to 1.31 would put the predictor's
         # growing cache in a buffer that is too small.
         reuse = bool(bundle.manifest.kernels)
@@ -51,7 +52,7 @@ class CpuEngine:
         limits = bundle.manifest.limits
         self._max_batch, self._cache = limits.max_batch, bundle.manifest.cache
         # Other operators may round differently after a kept prefix, and a seed's speech with them.
-        keeps_prefixes = kernels or "talker" not in self._graphs
+        keeps_prefixes = self.batch_invariant or "talker" not in self._graphs
         self.prefix_pages = bundle.manifest.prefix_slots if keeps_prefixes else 0
         self._prefixes: dict[bytes, list[Array]] = {}
         longest = max(limits.max_prefill, limits.max_chunk)

@@ -106,7 +106,8 @@ class EngineLoop(abc.ABC, Generic[SomeTask]):
     def status(self) -> Status:
         healthy = not self._why_closed and self._failures < _FAILURES_WHEN_BROKEN
         held, submitted = len(self.scheduler.running), self._submitted.copy()
-        queued = sum(not task.finished for task in submitted) - held - len(self.scheduler.paused)
+        aside = len(self.scheduler.paused) + len(self.scheduler.deferred)
+        queued = sum(not task.finished for task in submitted) - held - aside
         steps, seconds = dict(self._batch_sizes), dict(self._engine.seconds)
         return Status(healthy, self._rows, held, max(queued, 0), steps, seconds)
 

@@ -45,7 +45,7 @@ class SavedRow(NamedTuple):
 
 class Request(Task):
     """A request holds one row of the talker and the codec, from admission until it is finished,
-    unless it gives that up while it waits for text.
+    unless it gives that up while it waits for text or is deferred.
 
     With `text_open`, the prompt has only the start of the text, and `add_text` brings the rest.
     `reader` is woken for each output.
@@ -165,21 +165,35 @@ class Request(Task):
 
     @property
     def frames_pending(self) -> int:
-        return max(self._frames_made - self.frames_sent, 0)
+        """Those that the next chunk would have."""
+        end = 0 if self.deferred else min(self._frames_made, self._largest_chunk_end)
+        return max(end - self.frames_sent, 0)
+
+    @property
+    def all_sampled(self) -> bool:
+        return self._ending() is not None
+
+    @property
+    def backlog(self) -> bool:
+        return self._frames_made > self._largest_chunk_end
 
     @property
     def chunk_due(self) -> bool:
+        if self.deferred:
+            return False
         if self._frames_made >= self._chunk_end or self._ending():
             return True
         return self.starved and self.frames_pending > 0
 
     def take_frames(self) -> tuple[Array, FinishReason | None]:
         """The codes of the next chunk and, if that is the last one, the reason."""
-        codes = frames_of(self.steps[self.frames_sent :], self._audio)
+        reason = None if self.backlog else self._ending()
+        end = self.frames_sent + self.frames_pending + self._audio.lead_steps
+        codes = frames_of(self.steps[self.frames_sent : end], self._audio)
         self.frames_sent += len(codes)
         self._chunk_size = min(self._chunk_size + 1, LARGEST_CHUNK)
         self._chunk_end = max(self.frames_sent, self._audio.lookahead_frames) + self._chunk_size
-        self.flushed = (reason := self._ending()) is not None
+        self.flushed = reason is not None
         return codes, reason
 
     def deliver(self, codes: Array, samples: Array, reason: FinishReason | None) -> None:
@@ -198,6 +212,10 @@ class Request(Task):
     @property
     def _frames_made(self) -> int:
         return len(self.steps) - self._audio.lead_steps
+
+    @property
+    def _largest_chunk_end(self) -> int:
+        return max(self.frames_sent, self._audio.lookahead_frames) + LARGEST_CHUNK
 
     def _ending(self) -> FinishReason | None:
         if self.stopped:

@@ -2,16 +2,23 @@
 
 It only reads the requests' counters, so it can be tested without a model. A round is some prefill,
 the codec for the chunks that are due, and one decode step. First chunks jump ahead of all that.
+
+A stream's later segments are deferred: they share its steps while the listeners can spare the time,
+and their frames wait for the codec until their turn.
 """
 
 import bisect
 from dataclasses import dataclass
 from typing import Generic, Literal, NamedTuple, TypeVar
 
+from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.generation.request import LARGEST_CHUNK
 from talkport.runtime.generation.task import Task
 
 SomeTask = TypeVar("SomeTask", bound=Task)
+
+# A listener with this much audio in hand can wait for a piece of prefill and a chunk of slow steps.
+_AMPLE_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ class Scheduler(Generic[SomeTask]):
         self._limits = limits
         self.waiting: list[SomeTask] = []  # in the order in which they will get a row
         self.paused: list[SomeTask] = []  # without a row, until more of their text comes
+        self.deferred: list[SomeTask] = []  # without a row, until their turn or some spare time
         self._due: dict[SomeTask, float] = {}  # the step from which none goes ahead of each
         self._steps = 0
         self.running: dict[int, SomeTask] = {}  # by row, in order of arrival
@@ -56,16 +64,23 @@ class Scheduler(Generic[SomeTask]):
 
     def add(self, request: SomeTask) -> None:
         """A short speech goes ahead of long ones, unless those have waited long."""
-        self._enqueue(request, self._steps + request.priority)
+        if request.deferred:
+            self.deferred.append(request)
+        else:
+            self._enqueue(request, self._steps + request.priority)
 
     def pause(self, row: int) -> None:
         """Once a "pause" batch has run."""
-        self.paused.append(self._vacate(row))
+        request = self._vacate(row)
+        if request.deferred:
+            self.deferred.insert(0, request)
+        else:
+            self.paused.append(request)
 
     def drop_finished(self) -> list[tuple[int | None, SomeTask]]:
         """Frees their rows and their places in the queue, and returns them with any row."""
         finished: list[tuple[int | None, SomeTask]] = []
-        for line in self.waiting, self.paused:
+        for line in self.waiting, self.paused, self.deferred:
             for request in [request for request in line if request.finished]:
                 line.remove(request)
                 self._due.pop(request, None)
@@ -79,17 +94,13 @@ class Scheduler(Generic[SomeTask]):
         for request in [request for request in self.paused if not request.starved]:
             self.paused.remove(request)
             self._enqueue(request, -1)  # its listener is in the middle of a sentence
-        due, prefilling, ready, cramped = self._sort_rows()
-        if self.waiting and len(self.running) < self._limits.rows and not cramped:
-            row = min(range(self._limits.rows) - self.running.keys())
-            if self._reserve(row, self.waiting[0].slots_expected):
-                self.running[row] = self.waiting.pop(0)
-                del self._due[self.running[row]]
-                return Batch("reset", [row])
-        if self.waiting or cramped:
-            for row, request in self.running.items():
-                if request.idle and not (request.flushed or request.chunk_due):
-                    return Batch("pause", [row])
+        for request in [request for request in self.deferred if not request.deferred]:
+            self.deferred.remove(request)
+            self.add(request)
+        affordable = self._affordable()
+        due, prefilling, ready, cramped = self._sort_rows(affordable)
+        if change := self._change_rows(affordable, cramped=bool(cramped)):
+            return change
         if ready and self._decoded and self._limits.pads_freely:
             due = []  # a second codec call would only wait for the first, which a step runs beside
         if first_chunks := [row for row in due if not self.running[row].frames_sent]:
@@ -112,16 +123,68 @@ class Scheduler(Generic[SomeTask]):
         del self._pages[row]
         return self.running.pop(row)
 
-    def _sort_rows(self) -> tuple[list[int], list[int], list[int], list[int]]:
+    def _change_rows(self, affordable: list[SomeTask], *, cramped: bool) -> Batch | None:
+        """Gives a row to the next in line, or takes one from a request that can do without it."""
+        line = self.waiting or [request for request in self.deferred if request in affordable]
+        if line and len(self.running) < self._limits.rows and not cramped:
+            row = min(range(self._limits.rows) - self.running.keys())
+            if self._reserve(row, line[0].slots_expected):
+                self.running[row] = request = line[0]
+                (self.waiting or self.deferred).remove(request)
+                self._due.pop(request, None)
+                return Batch("reset", [row])
+        wanted = self.waiting or cramped
+        for row, request in reversed(self.running.items()):  # the latest has the least to lose
+            if request.deferred and (wanted or request.all_sampled):
+                return Batch("pause", [row])
+        for row, request in self.running.items() if wanted else ():
+            if request.idle and not (request.flushed or request.chunk_due):
+                return Batch("pause", [row])
+        return None
+
+    def _listeners(self) -> set[PlaybackClock]:
+        """Those for whom audio is being made."""
+        return {r.clock for r in self.running.values() if not (r.deferred or r.starved)}
+
+    def _affordable(self) -> list[SomeTask]:
+        """The deferred requests that may run now.
+
+        All may while every listener has ample audio. A machine that is near real time never gets
+        there, so a stream that has it to itself takes one along anyway: a second row reads no more
+        weights than the first.
+        """
+        held = (request for request in self.running.values() if request.deferred)
+        deferred = [request for request in (*held, *self.deferred) if not request.all_sampled]
+        if not deferred:
+            return []
+        listeners = self._listeners()
+        relaxed = all(map(_has_ample, listeners))
+        nearest = {request.clock: request for request in reversed(deferred)}
+
+        def rides_along(request: SomeTask) -> bool:
+            alone, clock = listeners <= {request.clock}, request.clock
+            return alone and nearest[clock] is request and clock.delivered >= _AMPLE_SECONDS
+
+        return [r for r in deferred if (relaxed and _has_ample(r.clock)) or rides_along(r)]
+
+    def _backlog_waits(self, request: SomeTask) -> bool:
+        """While its listener has ample audio, and another has not."""
+        if not (request.backlog and _has_ample(request.clock)):
+            return False
+        return not all(map(_has_ample, self._listeners()))
+
+    def _sort_rows(
+        self, affordable: list[SomeTask]
+    ) -> tuple[list[int], list[int], list[int], list[int]]:
         """The rows that need the codec, a prefill, a step, and more KV cache than is left."""
         due, prefilling, ready, cramped, priming = [], [], [], [], []
         for row, request in self.running.items():
-            if request.flushed:
+            if request.flushed or (request.deferred and request not in affordable):
                 continue
             if request.codec_only:
                 priming.append(row)
             elif request.chunk_due:
-                due.append(row)
+                due += [] if self._backlog_waits(request) else [row]
             elif request.prefill_left:
                 prefilling.append(row)
             elif request.starved:
@@ -189,3 +252,7 @@ class Scheduler(Generic[SomeTask]):
         while (high - low + 2) * frames <= most and {low - 1, high + 1} & alike:
             low, high = (low - 1, high) if low - 1 in alike else (low, high + 1)
         return list(range(low, high + 1))
+
+
+def _has_ample(clock: PlaybackClock) -> bool:
+    return clock.buffered >= _AMPLE_SECONDS

@@ -11,6 +11,7 @@ class Task(abc.ABC):
 
     codec_only = flushed = False
     ahead = False  # its caller has an earlier one in progress, so it takes no place in the queue
+    deferred = False  # it is ahead of a listener, so it gets spare time only, and no codec yet
     frames_sent = 0  # to the codec
     priority = 0.0  # lower goes first: the decode steps for which later arrivals may go ahead
 
@@ -44,6 +45,16 @@ class Task(abc.ABC):
     @property
     def idle(self) -> bool:
         """It has been starved for so long that another should have its row."""
+        return False
+
+    @property
+    def all_sampled(self) -> bool:
+        """It needs no more steps."""
+        return False
+
+    @property
+    def backlog(self) -> bool:
+        """It has more frames for the codec than one chunk takes, from when it was deferred."""
         return False
 
     @property

@@ -55,6 +55,10 @@ class Inbox:
         return len(self._items) >= _BACKLOG and not self.closed
 
     @property
+    def empty(self) -> bool:
+        return not self._items
+
+    @property
     def seconds_left(self) -> float:
         """Until `take` has something to give, even if nothing is put."""
         return max(self._deadline - self._clock(), 0)

@@ -76,9 +76,12 @@ class Splitter:
     def exhausted(self) -> bool:
         return self._segmenter.exhausted
 
-    def next(self, *, eager: bool = False) -> TextSegment | None:
-        """The rest of the open segment or, if `eager`, what is sure of it. None if it must wait."""
-        while segment := self._next(eager):
+    def next(self, *, eager: bool = False, early: bool = False) -> TextSegment | None:
+        """The rest of the open segment or, if `eager`, what is sure of it. None if it must wait.
+
+        If it is asked for `early`, no timeout starts and no fault is raised.
+        """
+        while segment := self._next(eager, early):
             text = self._held + (self._shield.restore if self._shield else str)(segment.text)
             # Each part is tokenised by itself, so those that a tag runs across are joined.
             self._held = text if segment.pause is None and self._tags.may_be_open(text) else ""
@@ -87,8 +90,10 @@ class Splitter:
                 return replace(segment, text=text)
         return None
 
-    def _next(self, eager: bool) -> TextSegment | None:
+    def _next(self, eager: bool, early: bool) -> TextSegment | None:
         while not ((segment := self._segmenter.next(eager=eager)) or self.exhausted):
+            if early and (self._failure or self._inbox.empty):
+                return None
             if self._failure:
                 raise self._failure
             match item := self._inbox.take(self._idle_timeout()):
