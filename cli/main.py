@@ -67,7 +67,7 @@ def talkport() -> None:
 @click.option(
     "--precision",
     type=click.Choice(get_args(Precision)),
-    help="For cpu: int8 (default), fp32 or int4. For a GPU: bf16 (default), fp16, fp32, "
+    help="For cpu: int8 (default), fp32, int6 or int4. For a GPU: bf16 (default), fp16, fp32, "
     "or with tensorrt int8 or fp8.",
 )
 @click.option(

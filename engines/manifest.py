@@ -32,7 +32,7 @@ FileName = Annotated[str, Meta(pattern=r"^\w[\w.-]*$")]
 Axis = Count | Literal["batch", "length", "frames", "pages"]
 Layout = Literal["whole", "streamed"]
 DType = Literal["float32", "float16", "bfloat16", "int32"]
-Precision = Literal["int8", "int4", "fp32", "fp16", "bf16", "fp8"]
+Precision = Literal["int8", "int6", "int4", "fp32", "fp16", "bf16", "fp8"]
 PredictorForm = Literal["frame", "step"]
 Target = Literal["cpu", "cuda", "tensorrt"]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from talkport.engines.bundle import BaseBundle, peek_manifest
 from talkport.engines.gpu.builder import Builder
 from talkport.engines.manifest import THINKER_FOLDER
+from talkport.engines.ort.session import import_onnxruntime
 from talkport.errors import CheckpointError, InputError, TalkportError, os_errors_as
 from talkport.exporter import staging
 from talkport.exporter.families import Models, read_models
@@ -37,6 +38,8 @@ def export(
             model, options.codec, thinker=options.thinker, lora=options.lora
         )
     options = replace(options, thinker=models.thinker is not None)
+    if options.calibrates and models.speech:
+        import_onnxruntime("cpu", f"Calibrating {options.precision}")
     context, most = options.limits.context, min(part.max_context for part in models if part)
     if context > most:
         raise InputError(f"A context of {context} is more than this model's {most}.")

@@ -10,11 +10,12 @@ from typing import Literal
 import torch
 
 from talkport.engines.manifest import Precision, Target
+from talkport.exporter.options import LOW_BITS
 
 
 @dataclass(frozen=True)
 class Panels:
-    """The kernels' format: 4 or 8 `bits` with a scale for each `block` inputs, or 32-bit floats."""
+    """The kernels' format: 4, 6 or 8 `bits` with a scale for each `block` inputs, or floats."""
 
     bits: int
     block: int
@@ -63,6 +64,7 @@ _CPU_INT8 = replace(
 _CPU: dict[Precision, Lowering] = {
     "fp32": _CPU_FP32,
     "int8": _CPU_INT8,
+    "int6": replace(_CPU_INT8, matrices=Panels(6, 64), down=Panels(6, 64)),
     "int4": replace(_CPU_INT8, matrices=Panels(4, 32), down=Panels(4, 32)),
 }
 
@@ -87,9 +89,12 @@ def talker_lowering(target: Target, precision: Precision) -> Lowering:
 
 def predictor_lowering(target: Target, precision: Precision) -> Lowering:
     """A 4-bit predictor is audible, so int4 leaves it at 8 bits."""
-    if target == "cpu" and precision != "fp32":
-        return _CPU_INT8
-    return talker_lowering(target, precision)
+    return talker_lowering(target, "int8" if precision == "int4" else precision)
+
+
+def encoder_lowering(target: Target, precision: Precision) -> Lowering:
+    """A thinker's are small, and are bound by arithmetic, so fewer bits would gain them nothing."""
+    return talker_lowering(target, "int8" if precision in LOW_BITS else precision)
 
 
 def codec_lowering(target: Target) -> Lowering:

@@ -8,10 +8,11 @@ from talkport.errors import InputError
 
 # The first of each is the default.
 PRECISIONS: dict[Target, tuple[Precision, ...]] = {
-    "cpu": ("int8", "fp32", "int4"),
+    "cpu": ("int8", "fp32", "int6", "int4"),
     "cuda": ("bf16", "fp16", "fp32"),  # its provider cannot dequantise int8 to bf16
     "tensorrt": ("bf16", "fp16", "fp32", "int8", "fp8"),
 }
+LOW_BITS = "int6", "int4"
 DEFAULT_BATCHES: dict[Target, int] = {"cpu": 4, "cuda": 32, "tensorrt": 32}
 DEFAULT_CONTEXT = 2048
 # A conversation with its media is long, and a thinker's weights leave a GPU little room for rows.
@@ -38,6 +39,7 @@ class ExportOptions:
     thinker: bool | None = None
     codec: Path | None = None
     lora: Path | None = None  # a PEFT adapter's folder
+    calibrate: bool = True  # for int6 and int4. Without it they are as fast, and less exact.
     build: bool = True  # for the target "tensorrt"
     device: int | None = None  # the GPU to build for
 
@@ -57,6 +59,10 @@ class ExportOptions:
     @property
     def builds_engines(self) -> bool:
         return self.target == "tensorrt" and self.build
+
+    @property
+    def calibrates(self) -> bool:
+        return self.calibrate and self.precision in LOW_BITS
 
     @property
     def limits(self) -> Limits:

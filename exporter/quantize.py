@@ -1,25 +1,60 @@
 """Symmetric block quantisation of a matrix `[outputs, inputs]` along its inputs."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from talkport.exporter.weights import Weight, by_rows
+from talkport.exporter.weights import Weight, by_rows, concatenate, derive
 
-# Levels that the largest 4-bit weight of a block may land on. Past 8 it is clipped.
-_INT4_PEAKS = (7.0, 7.5, 8.0, 8.5, 9.0)
+# Where a block's largest low-bit weight may land, from the last level. Past that it is clipped.
+_PEAK_OFFSETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 FP8_PEAK = 256  # the largest power of two in E4M3, so that scaling by it rounds nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounded(Weight):
+    """A matrix whose levels and scales have been chosen already."""
+
+    levels: Weight  # int8 [outputs, blocks, block]
+    scales: Weight  # float32 [outputs, blocks]
+
+    @staticmethod
+    def of(levels: Weight, scales: Weight, inputs: int) -> "Rounded":
+        def read() -> Tensor:
+            return (levels.read() * scales.read()[..., None]).flatten(1)[:, :inputs]
+
+        return Rounded((levels.shape[0], inputs), torch.float32, read, levels=levels, scales=scales)
+
+
+def zero_padded(weight: Weight, rows: int, columns: int) -> Weight:
+    """At the ends. If the matrix is `Rounded`, the `columns` must be whole blocks."""
+
+    def pad(w: Weight, *shape: int) -> Weight:
+        sizes = zip(shape[::-1], w.shape[::-1], strict=True)
+        padding = [n for wanted, size in sizes for n in (0, wanted - size)]
+        return w if w.shape == shape else derive(lambda values: F.pad(values, padding), w)
+
+    if not isinstance(weight, Rounded):
+        return pad(weight, rows, columns)
+    blocks = columns // (block := weight.levels.shape[2])
+    levels, scales = pad(weight.levels, rows, blocks, block), pad(weight.scales, rows, blocks)
+    return Rounded.of(levels, scales, columns)
 
 
 def by_block(weight: Weight, bits: int, size: int) -> tuple[Weight, Weight]:
     """The packed levels and the scales."""
+    if parts := [part for part in weight.parts or [weight] if isinstance(part, Rounded)]:
+        levels = concatenate(*(part.levels for part in parts))
+        assert (levels.shape[0], levels.shape[2]) == (weight.shape[0], size)
+        scales = concatenate(*(part.scales for part in parts))
+        return by_rows(lambda values: pack_levels(values, bits), levels), scales
     return _with_scales(
         weight,
         lambda w: find_scales(split_blocks(w, size), bits),
-        lambda w, scales: pack_blocks(split_blocks(w, size), scales, bits),
+        lambda w, scales: pack_levels(round_blocks(split_blocks(w, size), scales, bits), bits),
     )
 
 
@@ -71,18 +106,19 @@ def split_blocks(matrix: Tensor, block: int) -> Tensor:
     return torch.unflatten(F.pad(matrix, (0, missing)) if missing else matrix, 1, (-1, block))
 
 
-def find_scales(blocks: Tensor, bits: int) -> Tensor:
-    """float32 [outputs, blocks]."""
+def find_scales(blocks: Tensor, bits: int, cost: Tensor | None = None) -> Tensor:
+    """float32 [outputs, blocks]. `cost` [1, blocks, block] weighs each input's squared error."""
     if bits == 8:
         return torch.maximum(blocks.amax(-1), -blocks.amin(-1)) / 127
-    # Four bits are too few for plain rounding. Put the signed peak at the long, negative end of
-    # -8..7, and keep whichever least-squares scale leaves the smallest error.
+    # Fewer bits are too few for plain rounding. Put the signed peak at the long, negative end of
+    # the levels, and keep whichever least-squares scale leaves the smallest error.
     peak = blocks.gather(-1, blocks.abs().argmax(-1, keepdim=True)).squeeze(-1)
     best, best_gain = torch.zeros_like(peak), torch.zeros_like(peak)
-    for level in _INT4_PEAKS:
-        levels = round_blocks(blocks, peak / -level, bits)
-        match = (levels * blocks).sum(-1)
-        scale = match / levels.square().sum(-1).clamp(min=1)
+    for offset in _PEAK_OFFSETS:
+        levels = round_blocks(blocks, peak / -((1 << (bits - 1)) + offset), bits)
+        weighed = levels if cost is None else levels * cost
+        match = (weighed * blocks).sum(-1)
+        scale = match / (weighed * levels).sum(-1).clamp(min=1e-30)
         gain = scale * match  # the fall in squared error
         best, best_gain = torch.where(gain > best_gain, scale, best), gain.maximum(best_gain)
     return best
@@ -95,7 +131,15 @@ def round_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
     return (blocks / divisor).round_().clamp_(-half, half - 1)
 
 
-def pack_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
-    """uint8 [outputs, blocks, bytes]: offset by half the range, low nibble first."""
-    levels = round_blocks(blocks, scales, bits).add_(1 << (bits - 1)).to(torch.uint8)
-    return levels if bits == 8 else levels[..., 0::2] | (levels[..., 1::2] << 4)
+def pack_levels(signed: Tensor, bits: int) -> Tensor:
+    """uint8 [outputs, blocks, bytes]: offset by half the range, and the low bits first.
+
+    The kernels read 16 bits at a time from each half of a 32-bit lane. So at 6 bits, of 16 inputs
+    the first 8 fill the low halves of three lanes, and the others their high halves.
+    """
+    levels = (signed.short() + (1 << (bits - 1))).to(torch.uint8)
+    if bits != 6:
+        return levels if bits == 8 else levels[..., 0::2] | (levels[..., 1::2] << 4)
+    a, b, c, d = torch.unflatten(levels, -1, (-1, 4)).unbind(-1)
+    packed = torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], -1)
+    return torch.unflatten(packed.flatten(-2), -1, (-1, 2, 3, 2)).transpose(-3, -2).flatten(-4)

@@ -39,11 +39,7 @@ class Reference:
     @torch.no_grad()
     def run(self, prompt: Prompt, steps: Array) -> Results:
         """`steps` [steps, codebooks] holds the codes that each step drew."""
-        inputs = np.pad(prompt.embeds, ((0, len(steps) - 1), (0, 0)))
-        fed = np.minimum(np.arange(prompt.lead + len(steps) - 1), len(prompt.trailing_text) - 1)
-        inputs[-len(fed) :] += prompt.trailing_text[fed]
-        embeds = torch.from_numpy(inputs)
-        codes = torch.from_numpy(np.concatenate([prompt.codes, steps[:-1]]))
+        embeds, codes = talker_inputs(prompt, steps)
         stages = {"talker": self._talker, "predictor": self._predictor, "codec": self._codec}
         hooks = [
             module.register_forward_hook(functools.partial(self._note_peak, stage, name))
@@ -67,6 +63,14 @@ class Reference:
     ) -> None:
         peak = max(float(x.abs().max()) for x in (*inputs, output))
         self.peaks.setdefault(stage, {})[name] = peak
+
+
+def talker_inputs(prompt: Prompt, steps: Array) -> tuple[Tensor, Tensor]:
+    """The `embeds` and `codes` of every token, up to the one that samples the last step."""
+    embeds = np.pad(prompt.embeds, ((0, len(steps) - 1), (0, 0)))
+    fed = np.minimum(np.arange(prompt.lead + len(steps) - 1), len(prompt.trailing_text) - 1)
+    embeds[-len(fed) :] += prompt.trailing_text[fed]
+    return torch.from_numpy(embeds), torch.from_numpy(np.concatenate([prompt.codes, steps[:-1]]))
 
 
 def text_rows(blocks: Sequence[Weight], tokens: Array) -> Array:

@@ -1,14 +1,20 @@
 """Writes the bundle that speaks: the talker, the predictor, the codec and any cloning encoder."""
 
 import math
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from talkport.engines.bundle import Bundle, write_manifest
 from talkport.engines.manifest import BaseManifest, Cloning, Manifest
+from talkport.exporter.calibration import calibrate
+from talkport.exporter.calibration.takes import record_takes
 from talkport.exporter.families.model import Model
-from talkport.exporter.lowering import codec_lowering, predictor_lowering, talker_lowering
+from talkport.exporter.lowering import Panels, codec_lowering, predictor_lowering, talker_lowering
 from talkport.exporter.options import MAX_CHUNK, ExportOptions
 from talkport.exporter.reference import Reference
 from talkport.exporter.stages.codec import Codec
@@ -22,6 +28,7 @@ from talkport.runtime.prompts.builder import PromptBuilder
 
 _LONGEST_CLIP_SECONDS = 60
 _BRIDGE_FILE = "bridge.npz"
+_DRAFT_ROWS, _DRAFT_CONTEXT = 8, 1024
 
 
 def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
@@ -38,8 +45,10 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
 def write_speech(writer: Writer, model: Model, thinker: BaseManifest | None) -> Bundle:
     """`thinker` is the one that it speaks for."""
     options, folder, gpu = writer.options, writer.folder, writer.options.gpu_limits
-    stages = build_stages(model, options)
-    graphs = {name: writer.write_graph(name, stage, gpu) for name, stage in stages.items()}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        rounded = _calibrated(writer, model, Path(scratch)) if options.calibrates else model
+        stages = build_stages(rounded, options)
+        graphs = {name: writer.write_graph(name, stage, gpu) for name, stage in stages.items()}
     cloning = _write_encoder(writer, model)
     text = writer.write_text(model.tokenizer, model.text_table)
     if model.bridge:
@@ -66,6 +75,23 @@ def write_speech(writer: Writer, model: Model, thinker: BaseManifest | None) -> 
         manifest = writer.with_self_check(manifest)
     write_manifest(folder, manifest)
     return Bundle(folder, manifest)
+
+
+def _calibrated(writer: Writer, model: Model, scratch: Path) -> Model:
+    """An int8 draft of the bundle speaks first, as its weights are mapped and never held."""
+    options = ExportOptions(max_batch=_DRAFT_ROWS, context=min(_DRAFT_CONTEXT, model.max_context))
+    (folder := scratch / "draft").mkdir()
+    drafter = Writer(
+        folder, writer.source, options, lambda step: writer.progress(f"{step} (draft)")
+    )
+    draft = write_speech(drafter, replace(model, encoder=None), None)
+    takes = record_takes(draft, writer.progress("Speaking, to calibrate"))
+    shutil.rmtree(folder)
+    kind = writer.options.target, writer.options.precision
+    talker, predictor = talker_lowering(*kind).matrices, predictor_lowering(*kind).matrices
+    assert isinstance(talker, Panels)
+    forms = talker, talker if predictor == talker else None
+    return calibrate(model, takes, forms, scratch, writer.progress)
 
 
 def _write_encoder(writer: Writer, model: Model) -> Cloning | None:

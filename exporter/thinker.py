@@ -14,7 +14,7 @@ from talkport.engines.manifest import ThinkerManifest
 from talkport.exporter.families.common.packing import spell_tokens
 from talkport.exporter.families.model import ThinkerModel
 from talkport.exporter.layers.mel import mel_filters
-from talkport.exporter.lowering import EXACT, Lowering, predictor_lowering, talker_lowering
+from talkport.exporter.lowering import EXACT, Lowering, encoder_lowering, talker_lowering
 from talkport.exporter.options import ExportOptions
 from talkport.exporter.reference import text_rows
 from talkport.exporter.stages.audio import AudioEncoder
@@ -37,8 +37,7 @@ _LAYERS = {"cpu": 12, "cuda": 24, "tensorrt": 2}
 def build_stages(model: ThinkerModel, options: ExportOptions) -> dict[str, Stage]:
     kind, context = (options.target, options.precision), options.limits.context
     parts = build_thinker(model.thinker, talker_lowering(*kind), context, _LAYERS[options.target])
-    # The encoders are small, and are bound by arithmetic, so 4 bits would gain them nothing.
-    encoders = _build_encoders(model, predictor_lowering(*kind), context)
+    encoders = _build_encoders(model, encoder_lowering(*kind), context)
     stages: dict[str, Stage] = {part.name: part for part in parts} | encoders
     return dict(sorted(stages.items()))
 

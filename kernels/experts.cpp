@@ -88,7 +88,7 @@ struct Experts {
 }  // namespace
 
 Operator experts_operator() {
-  return {{{"Experts"}, {"Int8", "Int4", "Float"}},
+  return {{{"Experts"}, {"Int8", "Int6", "Int4", "Float"}},
           4,
           {kFloat, kFloat, kAny, kAny, kFloat, kFloat},
           {kFloat},

@@ -10,7 +10,8 @@ constexpr Index kMostStreams = 4;       // panels that a routine reads side by s
 
 Format format_of(Index bits, Index block) {
   if (bits == 8 && block == 128) return Format::kInt8By128;
-  require(block == 32, "there is no kernel for blocks of this size");
+  if (bits == 6 && block == 64) return Format::kInt6By64;
+  require(bits != 6 && block == 32, "there is no kernel for blocks of this size");
   return bits == 8 ? Format::kInt8By32 : Format::kInt4By32;
 }
 
@@ -38,6 +39,7 @@ std::vector<Tile> cut_tiles(Index batch, Index length) {
 
 Storage::Storage(const std::string& name, const Attributes& attributes)
     : bits(has_part(name, "Int8")   ? 8
+           : has_part(name, "Int6") ? 6
            : has_part(name, "Int4") ? 4
                                     : 32),
       block(attributes.count("block")) {}

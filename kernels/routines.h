@@ -26,12 +26,13 @@ struct Span {
   Index first, end;
 };
 
-enum class Format { kInt8By128, kInt8By32, kInt4By32 };  // the bits, and the inputs in a block
+// The bits, and the inputs in a block.
+enum class Format { kInt8By128, kInt8By32, kInt6By64, kInt4By32 };
 
 struct QuantizedMatrix {
   Format format;
   Index block, blocks, panel_bytes;
-  const uint8_t* levels;  // [panels, groups, kPanel, 4]: unsigned, low nibble first
+  const uint8_t* levels;  // [panels, groups, kPanel, 4]: unsigned; see `pair_of`
   const float* scales;    // [panels, blocks, kPanel]
 };
 

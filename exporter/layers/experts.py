@@ -15,7 +15,7 @@ from talkport.exporter.layers.mlp import MLP, MLPWeights
 from talkport.exporter.layers.norm import RMSNorm
 from talkport.exporter.layers.ops import cast, reshape_end, swiglu
 from talkport.exporter.lowering import FLOAT32, FLOAT_PANELS, Floats, Lowering, Matrix, Panels
-from talkport.exporter.weights import Constant, Weight, concatenate, derive, known, narrowed
+from talkport.exporter.weights import Constant, Weight, concatenate, known, narrowed
 
 
 @dataclass(frozen=True)
@@ -69,10 +69,7 @@ class ExpertKernel(nn.Module):
         outer, inner = (max(padded(width, form.block), 2 * form.block) for width in widths)
 
         def stack(matrices: Sequence[Weight], rows: int, columns: int) -> PanelStack:
-            def pad(w: Tensor) -> Tensor:
-                return F.pad(w, (0, columns - w.shape[1], 0, rows - w.shape[0]))
-
-            whole = (w if w.shape == (rows, columns) else derive(pad, w) for w in matrices)
+            whole = (quantize.zero_padded(w, rows, columns) for w in matrices)
             return PanelStack(concatenate(*whole), count, form)
 
         self.gate_up = stack([w for e in weights.experts for w in (e.gate, e.up)], inner, outer)

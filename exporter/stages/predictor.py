@@ -65,9 +65,13 @@ class _Predictor(Stage):
         filters = given["predictor_filters"]
         return self._sampler_type(filters, self.vocabulary, kernels=self.kernels)
 
+    def embed(self, hidden: Tensor, frames: Tensor) -> Tensor:
+        """The decoder's input [batch, codebooks, width] for whole frames."""
+        return torch.cat([self.projection(hidden)[:, None], self.tables(frames[:, :-1])], 1)
+
     def _read_frames(self, hidden: Tensor, frames: Tensor) -> Tensor:
         """The states [batch, codebooks, width] over whole frames. State i samples code i."""
-        x = torch.cat([self.projection(hidden)[:, None], self.tables(frames[:, :-1])], 1)
+        x = self.embed(hidden, frames)
         states: Tensor = self.decoder(x, self.decoder.attender.growing(x, {}))
         return states
 

@@ -1,13 +1,28 @@
-// 8-bit or 4-bit weights times 16-bit activations.
+// 8-bit, 6-bit or 4-bit weights times 16-bit activations.
 //
 // A block's sum is exact, and the blocks are then added in order. So the result is the same to the
 // bit for a row alone and in any batch.
 
-// A lane of weights holds a group of inputs, and masking it leaves one from each half of the lane.
-// The activations are put in the same pairs.
+// A group of inputs fills whole lines. Each half of a lane, followed through them, is a stream of
+// levels, so one from each half makes a pair. The activations are put in the same pairs.
+template <int kBits>
+constexpr int kGroupLines = kBits == 6 ? 3 : 1;
+template <int kBits>
+constexpr int kGroupPairs = 16 * kGroupLines<kBits> / kBits;
+
+template <int kBits>
+TALKPORT_INLINE Ints pair_of(const uint8_t* group, int pair) {
+  using Halves = uint16_t __attribute__((vector_size(sizeof(Ints))));
+  constexpr uint16_t kMask = (1 << kBits) - 1;
+  const int line = pair * kBits / 16, shift = pair * kBits % 16;
+  Halves levels = load<Halves>(group + line * kLine) >> shift;
+  if (shift + kBits > 16) levels |= load<Halves>(group + (line + 1) * kLine) << (16 - shift);
+  return Ints(shift + kBits == 16 ? levels : levels & kMask);
+}
+
 template <int kBits, int kBlock>
 void round_in_pairs(const float* x, Index blocks, const RoundedRows& rows, Index row) {
-  constexpr int kPairs = 16 / kBits;
+  constexpr int kPairs = kGroupPairs<kBits>;
   for (Index b = 0; b < blocks; ++b) {
     const Index place = b * rows.count + row;
     int32_t levels[kBlock];
@@ -26,6 +41,8 @@ void round_row(const float* x, const QuantizedMatrix& matrix, const RoundedRows&
       return round_in_pairs<8, 128>(x, matrix.blocks, rows, row);
     case Format::kInt8By32:
       return round_in_pairs<8, 32>(x, matrix.blocks, rows, row);
+    case Format::kInt6By64:
+      return round_in_pairs<6, 64>(x, matrix.blocks, rows, row);
     case Format::kInt4By32:
       return round_in_pairs<4, 32>(x, matrix.blocks, rows, row);
   }
@@ -34,8 +51,8 @@ void round_row(const float* x, const QuantizedMatrix& matrix, const RoundedRows&
 template <int kBits, int kBlock, int kRows, int kPanels>
 void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index row, Index panel,
                    Ahead ahead, const Output& output) {
-  constexpr uint32_t kPairMask = ((1 << kBits) - 1) * 0x10001;
-  constexpr int kPairs = 16 / kBits, kVectors = kPanels * kPanelVectors;
+  constexpr int kPairs = kGroupPairs<kBits>, kLines = kGroupLines<kBits>;
+  constexpr int kVectors = kPanels * kPanelVectors;
   const Index panel_bytes = matrix.panel_bytes, blocks = matrix.blocks;
   const uint8_t* const first_line = matrix.levels + panel * panel_bytes;
   const uint8_t* line = first_line;
@@ -53,20 +70,21 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
     for (int i = 0; i < kRows * kVectors; ++i) {
       sums[i / kVectors][i % kVectors] = start_sums(row_blocks[i / kVectors].offset);
     }
-    for (int group = 0; group < kBlock; group += 2 * kPairs, line += kLine) {
+    for (int group = 0; group < kBlock; group += 2 * kPairs, line += kLines * kLine) {
       TALKPORT_UNROLL
-      for (int p = 0; p < kPanels; ++p) {
-        prefetch<kRows == 1 ? 3 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
+      for (int i = 0; i < kLines; ++i, ahead.offset += ahead.step) {
+        TALKPORT_UNROLL
+        for (int p = 0; p < kPanels; ++p) {
+          prefetch<kRows == 1 ? 3 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
+        }
       }
-      ahead.offset += ahead.step;
       TALKPORT_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
         Ints weights[kVectors];
         TALKPORT_UNROLL
         for (int v = 0; v < kVectors; ++v) {
-          const Bits packed =
-              load<Bits>(line + v / kPanelVectors * panel_bytes + v % kPanelVectors * sizeof(Bits));
-          weights[v] = Ints((packed >> (kBits * pair)) & kPairMask);
+          const Index place = v / kPanelVectors * panel_bytes + v % kPanelVectors * sizeof(Ints);
+          weights[v] = pair_of<kBits>(line + place, pair);
         }
         TALKPORT_UNROLL
         for (int r = 0; r < kRows; ++r) {
@@ -143,6 +161,8 @@ void multiply(const QuantizedMatrix& matrix, const RoundedRows& rows, Span panel
       return multiply_panels<8, 128>(matrix, rows, panels, output);
     case Format::kInt8By32:
       return multiply_panels<8, 32>(matrix, rows, panels, output);
+    case Format::kInt6By64:
+      return multiply_panels<6, 64>(matrix, rows, panels, output);
     case Format::kInt4By32:
       return multiply_panels<4, 32>(matrix, rows, panels, output);
   }

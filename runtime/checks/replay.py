@@ -31,6 +31,7 @@ MAX_LOGIT_ERRORS: dict[Precision, float] = {
     "bf16": 0.1,
     "int8": 0.25,
     "fp8": 0.35,
+    "int6": 0.35,
     "int4": 0.5,
 }
 

@@ -15,7 +15,7 @@ from talkport.exporter.layers.mlp import MLPWeights
 from talkport.exporter.lowering import FLOAT_PANELS, Panels
 from talkport.exporter.weights import known
 
-FORMS = Panels(8, 128), Panels(8, 32), Panels(4, 32), FLOAT_PANELS
+FORMS = Panels(8, 128), Panels(8, 32), Panels(6, 64), Panels(4, 32), FLOAT_PANELS
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from talkport.exporter.calibration.decoder import calibrate_decoder
+from talkport.exporter.calibration.rounding import Rounder
 from talkport.exporter.checkpoint import Checkpoint, read_json
 from talkport.exporter.families.common.transformer import TransformerConfig, read_decoder
 from talkport.exporter.layers.decoder import Decoder
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.lowering import talker_lowering
+from talkport.exporter.options import LOW_BITS
 from talkport.exporter.source import Needs, locate
 from talkport.exporter.stages.stage import floats
 from tests.exporter.single_stage import compile_stage
@@ -56,11 +59,15 @@ def upstream(folder, tmp_path_factory):
     return dict(np.load(path))
 
 
-def our_logits(folder, ids, precision, scratch):
+def our_logits(folder, ids, samples, precision, scratch):
     checkpoint, config = Checkpoint(folder), read_json(folder / "config.json", TransformerConfig)
     table = checkpoint.take("model.embed_tokens.weight", VOCABULARY, config.hidden_size)
     lowering = talker_lowering("cpu", precision)
-    decoder = Decoder(read_decoder(checkpoint, "model", config), lowering, len(ids))
+    weights = read_decoder(checkpoint, "model", config)
+    if precision in LOW_BITS:
+        x, rounder = table.read()[samples], Rounder(lowering.matrices, scratch)
+        weights, _ = calibrate_decoder(weights, x, rounder, lambda share: None)
+    decoder = Decoder(weights, lowering, len(ids))
     checkpoint.check_all_used()
 
     def forward(stage, given):
@@ -73,11 +80,13 @@ def our_logits(folder, ids, precision, scratch):
     return run(x=table.read().numpy()[None, ids])[0][0]
 
 
-# Guards, not targets. Four bits fewer make the rounding's variance, and so the KL, 256 times as
-# large. A fault in a layout gives several nats.
-@pytest.mark.parametrize(("precision", "most_kl"), [("fp32", 1e-6), ("int8", 0.05), ("int4", 0.5)])
+# Plain rounding would miss the last two by far. A fault in a layout gives several nats.
+@pytest.mark.parametrize(
+    ("precision", "most_kl"), [("fp32", 1e-6), ("int8", 0.05), ("int6", 0.008), ("int4", 0.1)]
+)
 def test_its_predictions_are_those_of_transformers(folder, upstream, tmp_path, precision, most_kl):
-    expected, found = upstream["logits"], our_logits(folder, upstream["ids"], precision, tmp_path)
+    expected = upstream["logits"]
+    found = our_logits(folder, upstream["ids"], upstream["samples"], precision, tmp_path)
     p, q = (log_softmax(logits.astype(np.float64), -1) for logits in (expected, found))
     kl, top1 = (np.exp(p) * (p - q)).sum(-1).mean(), np.mean(p.argmax(-1) == q.argmax(-1))
     worst = np.abs(expected - found).max()

@@ -38,6 +38,7 @@ def _quantised_product(op: Body, x: Value, levels: Value, scales: Any) -> Any:
     """The kernels round each block of activations to 16 bits. MatMulNBits is fast only when it
     rounds them to 8, so it is given those 8 and, as a second row, what they left over.
     """
+    levels, scales = _in_whole_bytes(op, levels, scales)
     x = op.Pad(x, op.Concat([0], op.Sub(op.size("columns"), op.size("inputs")), axis=0), None, [1])
     blocks = op.Reshape(x, op.Concat([-1], op.size("block"), axis=0))
     step = op.Max(op.Div(op.ReduceMax(op.Abs(blocks), [1]), 127.0), 1e-32)
@@ -109,8 +110,10 @@ def experts(
     if op.has("Float"):
         y = op.MoE(wide, logits, by_output(gate_up, 2), None, by_output(down, 1), **settings)
     else:
-        first = by_output(gate_up, 2, 5), by_output(scales[0], 2)
-        second = by_output(down, 1, 5), by_output(scales[1], 1)
+        gate_up, gate_up_scales = _in_whole_bytes(op, gate_up, scales[0])
+        down, down_scales = _in_whole_bytes(op, down, scales[1])
+        first = by_output(gate_up, 2, 5), by_output(gate_up_scales, 2)
+        second = by_output(down, 1, 5), by_output(down_scales, 1)
         settings |= {"expert_weight_bits": _bits(op), "block_size": op.attribute("block")}
         y = op.QMoE(wide, logits, *first, None, *second, **settings)
     return [op.Slice(y, [0], width, [2])]
@@ -132,7 +135,24 @@ def _as_signal(op: Body, x: Value) -> Any:
 
 
 def _bits(op: Body) -> int:
-    return 8 if op.has("Int8") else 4
+    return 4 if op.has("Int4") else 8
+
+
+def _in_whole_bytes(op: Body, levels: Value, scales: Value) -> tuple[Any, Any]:
+    """ONNX Runtime has no 6-bit product, so those levels become the high bits of 8."""
+    if not op.has("Int6"):
+        return levels, scales
+
+    def shifted(x: Value, direction: str, counts: Any) -> Any:
+        return op.BitShift(x, op.Cast(counts, to=DataType.UINT8), direction=direction)
+
+    # [count, panels, groups, lines, outputs, halves, bytes], and then each 3 bytes are 4 levels.
+    by_half = op.Transpose(op.Reshape(levels, [0, 0, -1, 3, 16, 2, 2]), perm=[0, 1, 2, 5, 3, 6, 4])
+    triples = op.Reshape(by_half, [0, 0, -1, 3, 16])
+    low = shifted(op.Gather(triples, [0, 0, 1, 2], axis=3), "RIGHT", [[0], [6], [4], [2]])
+    high = shifted(op.Gather(triples, [0, 1, 2, 2], axis=3), "LEFT", [[6], [2], [4], [6]])
+    whole = shifted(op.BitwiseOr(low, high), "LEFT", [2])
+    return op.Transpose(whole, perm=[0, 1, 2, 4, 3]), op.Mul(scales, 0.25)
 
 
 def _nan_unless_finite(op: Body, x: Value) -> Any:
