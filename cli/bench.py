@@ -36,6 +36,7 @@ class Report:
     first_audio_ms: float  # this and the next two are percentiles of all requests in all runs
     first_audio_p90_ms: float
     first_audio_p99_ms: float
+    gapless_start_ms: float  # the least wait from a request to playing it that leaves no gap
     underruns: int  # in all runs: how often a player would have run dry
     mean_batch: float  # rows in a step
     stage_ms_per_frame: dict[str, float]
@@ -98,6 +99,7 @@ def bench(
         first_audio_ms=p50,
         first_audio_p90_ms=p90,
         first_audio_p99_ms=p99,
+        gapless_start_ms=1000 * statistics.median(clock.gapless_start for clock in clocks),
         underruns=sum(clock.underruns for clock in clocks),
         mean_batch=statistics.fmean(steps.elements()) if steps else 0,
         stage_ms_per_frame={name: median[name] for name in tts.status().stage_seconds},

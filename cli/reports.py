@@ -164,6 +164,7 @@ def _speech_bench_rows(report: Report) -> list[tuple[str, str]]:
         ("Throughput", f"{report.throughput:.2f} s of audio a second"),
         ("Concurrency", f"{report.concurrency}, with a mean batch of {report.mean_batch:.1f}"),
         ("First audio", "{:.0f} ms; p90 {:.0f} ms, p99 {:.0f} ms".format(*waits)),
+        ("Gapless start", f"{report.gapless_start_ms:.0f} ms (the least wait that leaves no gap)"),
         ("Underruns", str(report.underruns)),
         *((name.capitalize(), f"{ms:.2f} ms a frame") for name, ms in per_frame.items()),
         ("Load", f"{report.load_seconds:.1f} s"),

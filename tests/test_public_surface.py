@@ -186,7 +186,7 @@ def test_json_reports(bundle):
     assert json.loads(report.stdout).keys() == names(
         "frames runs concurrency rtf throughput first_audio_ms first_audio_p90_ms "
         "first_audio_p99_ms underruns mean_batch stage_ms_per_frame host_ms_per_frame load_seconds "
-        "peak_memory_mb kernels"
+        "peak_memory_mb kernels gapless_start_ms"
     )
 
 

@@ -44,7 +44,10 @@ def test_bench_accounts_for_all_of_the_time(bundle):
     assert min(parts) > 0
     assert sum(parts) == pytest.approx(report["rtf"] * 80)
     assert report["first_audio_ms"] < sum(parts) * report["frames"]
-    assert b"Peak memory" in run("talkport", *arguments).stdout
+    assert report["first_audio_ms"] <= report["gapless_start_ms"] < sum(parts) * report["frames"]
+    text = run("talkport", *arguments).stdout
+    assert b"Peak memory" in text
+    assert b"Gapless start" in text
 
 
 @pytest.mark.parametrize(
