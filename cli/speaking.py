@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from talkport import Chunk, Project, Stream, Synthesizer
+from talkport.cli.head_start import likely_seconds
 from talkport.cli.playback import Player
 from talkport.console import say
 from talkport.errors import InputError
@@ -37,6 +38,25 @@ class Outputs:
         return self.file is None or self.player is not None or is_device(self.file)
 
 
+class _Script:
+    """A text, and what a player needs to know of it. Live text is measured as it is read."""
+
+    def __init__(self, tts: Synthesizer, text: str | Iterable[str]) -> None:
+        self._tts, self._seconds = tts, likely_seconds(text) if isinstance(text, str) else 0
+        self.text = text if isinstance(text, str) else map(self._measured, text)
+
+    def expected(self) -> float:
+        return self._seconds
+
+    def worked(self) -> float | None:
+        live = not isinstance(self.text, str)
+        return sum(self._tts.status().stage_seconds.values()) if live else None
+
+    def _measured(self, fragment: str) -> str:
+        self._seconds += likely_seconds(fragment)
+        return fragment
+
+
 def speak(
     tts: Synthesizer,
     text: str | Iterable[str],
@@ -47,9 +67,10 @@ def speak(
 ) -> bool:
     """Whether all of it was said. `job` keeps the segments of a whole text until the end."""
     rate, unheard = tts.sample_rate, not outputs.heard_at_once
+    script = _Script(tts, text)
     with contextlib.ExitStack() as stack:
         project = stack.enter_context(job) if job else None
-        stream = tts.open(text, **vars(options), retry=unheard, look_ahead=unheard, project=project)
+        stream = tts.open(script.text, **vars(options), retry=unheard, project=project)
         stack.enter_context(stream)
         sinks = []
         if outputs.file:
@@ -59,7 +80,9 @@ def speak(
             pipe = not stat.S_ISREG(os.fstat(stdout.fileno()).st_mode)
             sinks.append(audio_writer(stdout, ".wav", rate, outputs.sample_rate, pipe=pipe))
         if outputs.player:
-            sinks.append(outputs.player.playing(rate))
+            sinks.append(
+                outputs.player.playing(rate, script.expected, options.speed, script.worked)
+            )
         writes = [stack.enter_context(sink) for sink in sinks]
         codes = [np.empty((0, tts.manifest.audio.codebooks), np.int32)]
         written, resuming, failure = False, True, None

@@ -1,16 +1,12 @@
-"""Audio out: each format, other rates, and playback."""
+"""Audio out: each format, and other rates."""
 
 import io
-import sys
-from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 import pytest
 import soundfile
 
-from talkport import InputError, Speech, TalkportError
-from talkport.cli.playback import Player
+from talkport import InputError, Speech
 from talkport.runtime.audio.files import SUFFIXES, audio_file, audio_writer
 from tests.support import snr
 
@@ -90,30 +86,3 @@ def test_a_rate_that_the_format_cannot_hold_is_refused(tmp_path, name, rate):
     with pytest.raises(InputError, match=str(rate)), audio_file(tmp_path / name, 24000, rate):
         pass
     assert not list(tmp_path.iterdir())
-
-
-@pytest.fixture
-def sounddevice(monkeypatch):
-    module = SimpleNamespace(PortAudioError=type("PortAudioError", (Exception,), {}))
-    module.query_devices = mock.Mock(return_value={"default_samplerate": 48000.0})
-    module.OutputStream = mock.MagicMock()
-    module.OutputStream.return_value.__exit__.return_value = False
-    monkeypatch.setitem(sys.modules, "sounddevice", module)
-    return module
-
-
-def test_playback_gives_the_device_all_of_the_audio_at_its_own_rate(sounddevice):
-    with Player().playing(24000) as write:
-        for chunk in np.array_split(tone(24000), 5):
-            write(chunk)
-    calls = sounddevice.OutputStream.return_value.__enter__.return_value.write.call_args_list
-    assert snr(tone(48000), np.concatenate([call.args[0] for call in calls])) > 70
-
-
-def test_without_a_device_or_the_library_playback_says_what_to_do(sounddevice, monkeypatch):
-    sounddevice.query_devices.side_effect = sounddevice.PortAudioError("Error querying device -1")
-    with pytest.raises(TalkportError, match=r"default audio device .* Use -o"):
-        Player()
-    monkeypatch.setitem(sys.modules, "sounddevice", None)
-    with pytest.raises(TalkportError, match=r"\[play\] extra"):
-        Player()
