@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import soundfile
 import soxr
 
 import talkport
+from talkport.cli.head_start import HeadStart, likely_seconds
+from tests.cli.paces import arrivals
 from tests.reference.recording import make_clip
 from tests.serving.http_server import SEEDED, assert_same_audio, eventually, serving
 from tests.serving.page.browser import Tab, chromium
@@ -27,6 +30,24 @@ ODD_PIECES = """() => {
     window.fetch = async (...given) =>
         new Response((await send(...given)).body.pipeThrough(new TransformStream({transform})));
 }"""
+
+# A `talkport` that takes twice as long as its speech. It keeps a timetable, so load does not tell.
+SLOW_TALKPORT = """
+import time
+from talkport.cli.main import talkport
+from talkport.runtime.generation.request import Request
+
+deliver = Request.deliver
+
+def deliver_late(request, codes, *rest):
+    clock = request.clock
+    clock.due = getattr(clock, "due", time.monotonic() + 1) + 2 * 0.08 * len(codes)
+    time.sleep(max(clock.due - time.monotonic(), 0))
+    deliver(request, codes, *rest)
+
+Request.deliver = deliver_late
+talkport()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -129,6 +150,53 @@ def test_speaking_again_replaces_the_speech_in_progress(visit, demo):
     assert first.evaluate("context => context.state") == "closed"
     demo.wait_until_idle()
     assert speeches(demo, "cancelled") == cancelled + 1
+
+
+def test_a_slow_server_is_waited_for_and_named(visit, bundles, tmp_path):
+    program = [sys.executable, "-c", SLOW_TALKPORT]
+    with serving(bundles("demo"), tmp_path, key=None, program=program) as server:
+        tab, text = visit(server), "Hello world, it works. " * 2
+        tab.field("Text").fill(text)
+        tab.field("Seed").fill("7")
+        tab.press("Speak")
+        tab.page.get_by_text("Buffering…").wait_for()
+        tab.press("Stop")
+        assert tab.read("status") == "Stopped."
+        assert tab.page.evaluate("scheduled.length") == 0
+        server.wait_until_idle()
+
+        heard = tab.speak()
+        assert_same_audio(heard, library(bundles("demo"), text, sampling=talkport.Sampling(seed=7)))
+        starts, asked = np.array(tab.page.evaluate("scheduled.map((x) => [x.when, x.now])")).T
+        last = tab.page.evaluate("scheduled.at(-1).source.buffer.length")
+        assert round((starts[-1] - starts[0]) * 24000) + last == len(heard)  # with no gap
+        assert starts[0] < asked[-1]  # and before all of it had come
+        notice = r"The server takes \d\.\d s to make a second of speech, so playback waits about \d"
+        assert tab.page.get_by_text(re.compile(notice)).is_visible()
+
+
+@pytest.mark.parametrize(
+    ("text", "speed"),
+    [("Hi.", 1), ("It is 42 €, or 五千円 😀. " * 9, 1.5), (LONG_TEXT, 0.5)],
+    ids="abc",
+)
+def test_the_page_waits_as_the_command_does(visit, demo, text, speed):
+    page = visit(demo).page
+    source = re.search(r"^class HeadStart .*?^}", page.content(), re.DOTALL | re.MULTILINE)[0]
+    follow = f"""([text, speed, chunks]) => {{
+        const rule = new ({source})(0, text, speed);
+        return chunks.map((chunk) => (rule.add(...chunk), [rule.wait, rule.pace, +rule.tooSlow]));
+    }}"""
+    for pace in 0.1, 0.9, 1.04, 1.3, 8:
+        first = arrivals(pace, [310], overhead=0.5)
+        whole = first + arrivals(2 * pace, [310] * 4, start=first[-1][0])
+        chunks = [(now + late, seconds / 2) for now, seconds in whole for late in (0, 0.001)]
+        rule, expected = HeadStart(0, speed), []
+        for chunk in chunks:
+            rule.add(*chunk, likely_seconds(text))
+            expected.append([rule.wait, rule.pace, rule.too_slow])
+        found = page.evaluate(follow, [text, speed, [list(chunk) for chunk in chunks]])
+        np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_a_refusal_is_shown_as_text_until_the_next_try(visit, demo):
