@@ -9,11 +9,13 @@ from pathlib import Path
 
 
 def default_threads(root: Path = Path("/")) -> int:
-    """0 lets ONNX Runtime take every physical core, even those this process was kept off."""
-    if (usable := usable_cores(root)) >= (os.cpu_count() or 1):
-        return 0
+    """One for each usable physical core. Where those are unknown, 0 leaves it to ONNX Runtime."""
     siblings = root.glob("sys/devices/system/cpu/cpu*/topology/thread_siblings_list")
-    return min(usable, len({_read(path) for path in siblings}) or usable)
+    usable, physical = usable_cores(root), len({_read(path) for path in siblings})
+    if physical:
+        return min(usable, physical)
+    # ONNX Runtime would take even the cores that this process was kept off.
+    return 0 if usable >= (os.cpu_count() or 1) else usable
 
 
 def usable_cores(root: Path = Path("/")) -> int:

@@ -4,9 +4,12 @@
 #include <atomic>
 #include <deque>
 #include <exception>
+#include <map>
+#include <mutex>
 
 #include "onnxruntime_abi.h"
 #include "operator.h"
+#include "team.h"
 
 namespace tp::kernels {
 namespace {
@@ -81,6 +84,7 @@ class NodeAttributes : public Attributes {
 
 struct Node {
   Api api;
+  Index threads;  // of our own team, or 0 for ONNX Runtime's pool
   Kernel kernel;
   std::vector<Tensor> constants;  // for each input; asking ONNX Runtime again would take longer
 };
@@ -88,7 +92,14 @@ struct Node {
 class NodeCall : public Call {
  public:
   NodeCall(const Node& node, OrtKernelContext* context)
-      : api_(node.api), constants_(node.constants), context_(context) {}
+      : api_(node.api),
+        constants_(node.constants),
+        context_(context),
+        team_(node.threads ? &Team::of_this_thread(node.threads) : nullptr) {}
+
+  void announce(const void* weights, Index bytes) override {
+    if (team_) team_->announce(weights, bytes);
+  }
 
   Tensor input(size_t index) const override {
     if (index >= constants_.size()) return {};
@@ -109,6 +120,7 @@ class NodeCall : public Call {
   }
 
   void share(Index count, const std::function<void(Index)>& task) override {
+    if (team_) return team_->share(count, task);
     struct Shared {
       const std::function<void(Index)>& task;
       std::atomic<bool> failed{false};
@@ -130,6 +142,7 @@ class NodeCall : public Call {
   const Api& api_;
   const std::vector<Tensor>& constants_;
   OrtKernelContext* context_;
+  Team* team_;
 };
 
 // Weights are used where the file is mapped. Reading a byte of each page now keeps the page faults,
@@ -157,13 +170,14 @@ std::vector<Tensor> find_constants(const Api& api, const OrtKernelInfo* info) {
 struct NamedOperator : CustomOp {
   Operator definition;
   std::string name;
+  Index threads;
 
   static const NamedOperator& of(const CustomOp* op) {
     return *static_cast<const NamedOperator*>(op);
   }
 
-  NamedOperator(const Operator& given, const std::string& given_name)
-      : CustomOp{}, definition(given), name(given_name) {
+  NamedOperator(const Operator& given, const std::string& given_name, Index given_threads)
+      : CustomOp{}, definition(given), name(given_name), threads(given_threads) {
     version = abi::kVersion;
     GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
     GetExecutionProviderType = [](const CustomOp*) -> const char* { return nullptr; };  // the CPU
@@ -184,7 +198,8 @@ struct NamedOperator : CustomOp {
                         void** node) {
       const Api api(raw);
       return api.as_status([&] {
-        *node = new Node{api, of(op).definition.make(of(op).name, NodeAttributes(api, info)),
+        *node = new Node{api, of(op).threads,
+                         of(op).definition.make(of(op).name, NodeAttributes(api, info)),
                          find_constants(api, info)};
       });
     };
@@ -199,18 +214,31 @@ struct NamedOperator : CustomOp {
   }
 };
 
-OrtCustomOpDomain* make_domain(const Api& api) {
+Index threads_asked(const Api& api, const OrtSessionOptions* options) {
+  int given = 0;
+  char text[16] = "0";
+  size_t size = sizeof text;
+  api.check(api.HasSessionConfigEntry(options, kTalkportThreads, &given));
+  if (given) api.check(api.GetSessionConfigEntry(options, kTalkportThreads, text, &size));
+  return std::max(std::stoi(text), 0);
+}
+
+OrtCustomOpDomain* domain_for(const Api& api, Index threads) {
   // Never freed, since a session may be closed while the process exits.
   static auto* const operators = new std::deque<NamedOperator>;
+  static auto* const domains = new std::map<Index, OrtCustomOpDomain*>;
+  static auto* const mutex = new std::mutex;
+  const std::lock_guard<std::mutex> lock(*mutex);
+  if (domains->count(threads)) return domains->at(threads);
   OrtCustomOpDomain* domain = nullptr;
   api.check(api.CreateCustomOpDomain("talkport", &domain));
   for (const Operator& definition : all_operators()) {
     for (const std::string& name : definition.names()) {
-      const CustomOp* op = &operators->emplace_back(definition, name);
+      const CustomOp* op = &operators->emplace_back(definition, name, threads);
       api.check(api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(op)));
     }
   }
-  return domain;
+  return (*domains)[threads] = domain;
 }
 
 }  // namespace
@@ -221,7 +249,6 @@ OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const OrtApiBase* base)
   const Api api(reinterpret_cast<const abi::ApiBase*>(base)->GetApi(abi::kVersion));
   return api.as_status([&] {
     routines();
-    static OrtCustomOpDomain* const domain = make_domain(api);
-    api.check(api.AddCustomOpDomain(options, domain));
+    api.check(api.AddCustomOpDomain(options, domain_for(api, threads_asked(api, options))));
   });
 }

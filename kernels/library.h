@@ -9,6 +9,10 @@
 #define TALKPORT_KERNELS_API __attribute__((visibility("default")))
 #endif
 
+// A session's config entry, to be set before the operators are added. With it, they run on so many
+// threads of their own, and ONNX Runtime's should not spin. Without it, they run on those.
+constexpr char kTalkportThreads[] = "talkport.threads";
+
 extern "C" {
 
 struct OrtApiBase;

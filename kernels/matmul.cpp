@@ -115,6 +115,7 @@ void Matrices::multiply_quantized(Call& call, const std::vector<Product>& produc
   const Index streams = rows == 1 && prefers_one_stream() ? 1 : kMostStreams;
   const Index task_panels = streams * divide_up(kTaskBytes, streams * first_.panel_bytes);
   const Index tasks = divide_up(panels_, task_panels);
+  if (count_ == 1) call.announce(first_.levels, panels_ * first_.panel_bytes);
   call.parallel(products.size() * tasks, [&](Index task) {
     const Product& product = products[task / tasks];
     const Index first = task % tasks * task_panels;

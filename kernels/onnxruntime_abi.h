@@ -45,6 +45,9 @@ using Shaped = OrtTensorTypeAndShapeInfo;
   X(ReleaseStatus, 93, void(OrtStatus*))                                                       \
   X(ReleaseTensorTypeAndShapeInfo, 99, void(Shaped*))                                          \
   X(KernelInfo_GetInputCount, 230, OrtStatus*(const OrtKernelInfo*, size_t*))                  \
+  X(HasSessionConfigEntry, 237, OrtStatus*(const OrtSessionOptions*, const char*, int*))       \
+  X(GetSessionConfigEntry, 238,                                                                \
+    OrtStatus*(const OrtSessionOptions*, const char*, char*, size_t*))                         \
   X(KernelInfoGetConstantInput_tensor, 249,                                                    \
     OrtStatus*(const OrtKernelInfo*, size_t, int*, const OrtValue**))                          \
   X(KernelContext_ParallelFor, 274,                                                            \

@@ -131,6 +131,9 @@ class Call {
     if (count > 1) share(count, std::cref(task));
   }
 
+  // The next tasks will read these weights from end to end.
+  virtual void announce(const void* /*weights*/, Index /*bytes*/) {}
+
  private:
   virtual void* allocate(size_t index, const Shape& shape) = 0;
   virtual void share(Index count, const std::function<void(Index)>& task) = 0;

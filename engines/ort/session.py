@@ -51,6 +51,9 @@ def open_session(
     options.log_severity_level = 4  # failures arrive as exceptions
     # The sessions take turns. An idle one whose threads kept spinning would halve the speed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    if kernels and threads:  # which then have a team of their own
+        options.add_session_config_entry("talkport.threads", str(threads))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     if provider != CPU:
         # It would turn slices into a Split, which uploads its sizes from memory that is freed
         # before a CUDA graph is replayed.

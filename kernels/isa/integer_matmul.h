@@ -75,7 +75,7 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
       for (int i = 0; i < kLines; ++i, ahead.offset += ahead.step) {
         TALKPORT_UNROLL
         for (int p = 0; p < kPanels; ++p) {
-          prefetch<kRows == 1 ? 3 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
+          prefetch<kRows == 1 ? 0 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
         }
       }
       TALKPORT_UNROLL

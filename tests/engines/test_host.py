@@ -32,7 +32,7 @@ def test_the_quota_is_the_containers(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("allowed", "quota", "threads"),
-    [(16, "max", 0), (16, 32, 0), (16, 3, 3), (2, 3, 2), (4, "max", 4), (16, 12, 8)],
+    [(16, "max", 8), (16, 32, 8), (16, 3, 3), (2, 3, 2), (4, "max", 4), (16, 12, 8)],
 )
 def test_threads_on_8_cores_of_2_threads_each(allowed, quota, threads, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 16)
@@ -42,6 +42,13 @@ def test_threads_on_8_cores_of_2_threads_each(allowed, quota, threads, tmp_path,
         name = f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"
         files[name] = f"{cpu % 8},{cpu % 8 + 8}\n"
     assert default_threads(make_host(tmp_path, files)) == threads
+
+
+@pytest.mark.parametrize(("allowed", "threads"), [(16, 0), (3, 3)])
+def test_threads_where_the_cores_are_not_described(allowed, threads, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    assert default_threads(tmp_path) == threads
 
 
 @pytest.mark.parametrize(

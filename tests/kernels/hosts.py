@@ -19,7 +19,7 @@ class RefusedError(Exception):
     pass
 
 
-def in_onnxruntime(case, threads=1, *, kernels=True):
+def in_onnxruntime(case, threads=1, *, kernels=True, team=False):
     """With `kernels` the graph has no function, so that it cannot run by that instead."""
     given = {i: x.copy() for i, x in enumerate(case.inputs) if x is not None}
     values = {
@@ -40,6 +40,8 @@ def in_onnxruntime(case, threads=1, *, kernels=True):
     )
     model, options = ir.Model(graph, ir_version=10), onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    if team:
+        options.add_session_config_entry("talkport.threads", str(threads))
     if kernels:
         options.register_custom_ops_library(str(LIBRARY))
     else:

@@ -36,7 +36,8 @@ def start(build, name, emulator, threads):
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(None, id="onnxruntime"),
+        pytest.param(False, id="onnxruntime"),
+        pytest.param(True, id="team"),
         *(
             pytest.param(each, id="-".join([*each[:2], *each[2][:1]]), marks=pytest.mark.drivers)
             for each in DRIVERS
@@ -45,8 +46,8 @@ def start(build, name, emulator, threads):
 )
 def hosts(request):
     """One with a single thread, and one with three."""
-    if request.param is None:
-        yield in_onnxruntime, functools.partial(in_onnxruntime, threads=3)
+    if isinstance(request.param, bool):
+        yield [functools.partial(in_onnxruntime, threads=n, team=request.param) for n in (1, 3)]
     else:
         with start(*request.param, 1) as single, start(*request.param, 3) as threaded:
             yield single, threaded
@@ -110,7 +111,7 @@ def test_a_nan_from_the_router_reaches_the_output(hosts):
     assert np.isnan(y).all((1, 2)).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("form", FORMS[:3], ids=str)
+@pytest.mark.parametrize("form", [form for form in FORMS if form.bits <= 8], ids=str)
 def test_the_largest_sums_and_the_smallest_blocks_come_out_right(hosts, form):
     case = linear(Random(0), form, "", "", "", rows=5, inputs=256, outputs=16)
     x = np.float32([1, -1, 0, 1e-38, 1e30])[:, None, None] * np.ones(256, np.float32)

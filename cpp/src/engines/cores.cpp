@@ -43,14 +43,14 @@ int default_threads(const Path& root) {
   const int all = std::thread::hardware_concurrency();
   int64_t usable = allowed_cores(all);
   if (const int64_t quota = cpu_quota(root)) usable = std::min(usable, quota);
-  if (usable >= all) return 0;
   std::set<std::string> physical;
   for (int cpu = 0; cpu < all; ++cpu) {
     const Path folder = root / ("sys/devices/system/cpu/cpu" + std::to_string(cpu));
     physical.insert(read_system_file(folder / "topology/thread_siblings_list"));
   }
   physical.erase("");
-  return physical.empty() ? usable : std::min<int64_t>(usable, physical.size());
+  if (physical.empty()) return usable >= all ? 0 : usable;
+  return std::min<int64_t>(usable, physical.size());
 }
 
 }  // namespace tp

@@ -136,6 +136,11 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
     add_cuda(options.get(), cuda);
   }
 #ifdef TALKPORT_WITH_KERNELS
+  if (kernels && threads) {  // which then have a team of their own
+    const std::string count = std::to_string(threads);
+    check_ort(ort().AddSessionConfigEntry(options.get(), kTalkportThreads, count.c_str()));
+    check_ort(ort().AddSessionConfigEntry(options.get(), "session.intra_op.allow_spinning", "0"));
+  }
   if (kernels) check_ort(RegisterCustomOps(options.get(), OrtGetApiBase()));
 #endif
   const Path path = bundle.path(graph_.file);
