@@ -15,7 +15,7 @@ from talkport.exporter.options import LOW_BITS
 
 @dataclass(frozen=True)
 class Panels:
-    """The kernels' format: 4, 6 or 8 `bits` with a scale for each `block` inputs, or floats."""
+    """The kernels' format: 4 to 16 `bits` with a scale for each `block` inputs, or floats."""
 
     bits: int
     block: int
@@ -37,6 +37,7 @@ class Floats:
 
 Matrix = Panels | Floats
 FLOAT32, FLOAT_PANELS = Floats(torch.float32), Panels(32, 16)
+INT16_PANELS = Panels(16, 96)
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,9 @@ def encoder_lowering(target: Target, precision: Precision) -> Lowering:
     return talker_lowering(target, "int8" if precision in LOW_BITS else precision)
 
 
-def codec_lowering(target: Target) -> Lowering:
-    """A codec is float32 at every precision."""
-    return talker_lowering(target, "fp32")
+def codec_lowering(target: Target, precision: Precision) -> Lowering:
+    """At 8 bits a codec is audible. A CPU multiplies 16-bit integers twice as fast as floats."""
+    exact = talker_lowering(target, "fp32")
+    if target != "cpu" or precision == "fp32":
+        return exact
+    return replace(exact, matrices=INT16_PANELS, down=INT16_PANELS)

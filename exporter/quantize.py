@@ -11,6 +11,7 @@ from talkport.exporter.weights import Weight, by_rows, concatenate, derive
 
 # Where a block's largest low-bit weight may land, from the last level. Past that it is clipped.
 _PEAK_OFFSETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
+_LARGEST_NORM = 46000  # of a block of 16-bit levels, so that the kernels' sums fit 32 bits
 FP8_PEAK = 256  # the largest power of two in E4M3, so that scaling by it rounds nothing
 
 
@@ -108,6 +109,8 @@ def split_blocks(matrix: Tensor, block: int) -> Tensor:
 
 def find_scales(blocks: Tensor, bits: int, cost: Tensor | None = None) -> Tensor:
     """float32 [outputs, blocks]. `cost` [1, blocks, block] weighs each input's squared error."""
+    if bits == 16:
+        return torch.maximum(blocks.abs().amax(-1) / 32767, blocks.norm(dim=-1) / _LARGEST_NORM)
     if bits == 8:
         return torch.maximum(blocks.amax(-1), -blocks.amin(-1)) / 127
     # Fewer bits are too few for plain rounding. Put the signed peak at the long, negative end of
@@ -132,11 +135,13 @@ def round_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
 
 
 def pack_levels(signed: Tensor, bits: int) -> Tensor:
-    """uint8 [outputs, blocks, bytes]: offset by half the range, and the low bits first.
+    """uint8 [outputs, blocks, bytes]: the low bits first, and below 16 offset by half the range.
 
     The kernels read 16 bits at a time from each half of a 32-bit lane. So at 6 bits, of 16 inputs
     the first 8 fill the low halves of three lanes, and the others their high halves.
     """
+    if bits == 16:
+        return signed.short().view(torch.uint8)
     levels = (signed.short() + (1 << (bits - 1))).to(torch.uint8)
     if bits != 6:
         return levels if bits == 8 else levels[..., 0::2] | (levels[..., 1::2] << 4)

@@ -39,7 +39,7 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
         stages["predictor"] = build_predictor(options.predictor, model.predictor, lowering)
     # A short row is padded to the longest chunk, past its last real frame.
     frames = context + MAX_CHUNK
-    return stages | {"codec": Codec(model.codec, frames, codec_lowering(options.target))}
+    return stages | {"codec": Codec(model.codec, frames, codec_lowering(*kind))}
 
 
 def write_speech(writer: Writer, model: Model, thinker: BaseManifest | None) -> Bundle:

@@ -1,20 +1,25 @@
 // A streaming causal convolution over [batch, time, channels], with the Snake before it.
+#include <optional>
+
 #include "winograd.h"
 
 namespace tp::kernels {
 namespace {
 
 struct Convolution {
-  enum Input { kX, kWeights, kBias, kTail, kSteps, kSnake, kInside };
+  enum Input { kX, kWeights, kBias, kTail, kSteps, kSnake, kInside, kScales };
 
   Index frame_steps;  // for Winograd's method, or else 0
+  // For quantised weights, which are a matrix over the inputs of all the taps.
+  std::optional<Storage> storage;
+  Index matrix_taps;
 
   void operator()(Call& call) const {
     const Tensor signal = call.input(kX), weights = call.input(kWeights), bias = call.input(kBias);
     const Index batch = signal.shape[0], length = signal.shape[1], channels = signal.shape[2];
     const Index outputs = bias.shape[0], panels = divide_up(outputs, kPanel);
-    const Index taps = frame_steps ? kWinogradTaps : weights.shape[1],
-                tail = call.input(kTail).shape[3];
+    const Index taps = frame_steps ? kWinogradTaps : storage ? matrix_taps : weights.shape[1];
+    const Index tail = call.input(kTail).shape[3];
     require(channels > 0 && taps > 1 && tail > 0 && tail % (taps - 1) == 0,
             "a convolution's tail does not fit its taps");
     const Index dilation = tail / (taps - 1);
@@ -53,6 +58,13 @@ struct Convolution {
       const float* at_points = weights.as<float>({kPoints, panels, channels, kPanel});
       convolve(call, {panels, channels, dilation, frame_steps, at_points}, batch, length, read,
                output);
+    } else if (storage) {
+      const RowReader read_taps = [&](Index row, float* y) {
+        const Index first = row / length * (tail + length) + row % length;
+        for (Index tap = 0; tap < taps; ++tap) read(first + tap * dilation, y + tap * channels);
+      };
+      Matrices(weights, call.input(kScales), *storage, taps * channels, outputs)
+          .multiply(call, {{0, 0, batch * length}}, read_taps, output);
     } else {
       const FloatMatrix matrix{taps, channels, weights.as<float>({panels, taps, channels, kPanel})};
       convolve(call, matrix, batch, length, dilation, read, output);
@@ -83,12 +95,16 @@ struct Convolution {
 }  // namespace
 
 Operator convolution_operator() {
-  return {{{"", "Snake"}, {"", "Masked"}, {"", "Winograd"}, {"Conv"}},
+  return {{{"", "Snake"}, {"", "Masked"}, {"", "Winograd", "Int16"}, {"Conv"}},
           5,
-          {kFloat, kFloat, kFloat, kFloat, kInt32, kFloat, kFloat},
+          {kFloat, kAny, kFloat, kFloat, kInt32, kFloat, kFloat, kFloat},
           {kFloat, kFloat},
           [](const std::string& name, const Attributes& attributes) -> Kernel {
-            return Convolution{has_part(name, "Winograd") ? attributes.count("frame_steps") : 0};
+            if (has_part(name, "Int16")) {
+              return Convolution{0, Storage(name, attributes), attributes.count("taps")};
+            }
+            const bool winograd = has_part(name, "Winograd");
+            return Convolution{winograd ? attributes.count("frame_steps") : 0, std::nullopt, 0};
           }};
 }
 

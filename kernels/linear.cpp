@@ -63,7 +63,7 @@ Operator linear_operator() {
            {"Linear"},
            {"", "Bias"},
            {"", "Residual"},
-           {"Int8", "Int6", "Int4", "Float"}},
+           {"Int16", "Int8", "Int6", "Int4", "Float"}},
           2,
           {kFloat, kAny, kFloat, kAny, kFloat, kFloat},
           {kFloat},

@@ -6,13 +6,16 @@ namespace {
 // A task is long enough to hide its start, and short enough for the threads to end together.
 constexpr Index kTaskBytes = 32 << 10;  // of a quantised matrix
 constexpr Index kTaskInputs = 4096;     // to round
+constexpr Index kTaskRows = 64;         // of a signal that is longer than its matrix is wide
 constexpr Index kMostStreams = 4;       // panels that a routine reads side by side
 
 Format format_of(Index bits, Index block) {
+  if (bits == 16 && block == 96) return Format::kInt16By96;
   if (bits == 8 && block == 128) return Format::kInt8By128;
+  if (bits == 8 && block == 32) return Format::kInt8By32;
   if (bits == 6 && block == 64) return Format::kInt6By64;
-  require(bits != 6 && block == 32, "there is no kernel for blocks of this size");
-  return bits == 8 ? Format::kInt8By32 : Format::kInt4By32;
+  require(bits == 4 && block == 32, "there is no kernel for blocks of this size");
+  return Format::kInt4By32;
 }
 
 // Output steps that are computed from one copy of their inputs: part of a signal, or whole ones.
@@ -38,7 +41,8 @@ std::vector<Tile> cut_tiles(Index batch, Index length) {
 }  // namespace
 
 Storage::Storage(const std::string& name, const Attributes& attributes)
-    : bits(has_part(name, "Int8")   ? 8
+    : bits(has_part(name, "Int16")  ? 16
+           : has_part(name, "Int8") ? 8
            : has_part(name, "Int6") ? 6
            : has_part(name, "Int4") ? 4
                                     : 32),
@@ -67,7 +71,11 @@ void Matrices::multiply(Call& call, const std::vector<Product>& products, const 
     require(0 <= product.which && product.which < count_, "there is no matrix of that number");
   }
   if (products.empty() || products[0].rows == 0) return;
-  if (!floats_) return multiply_quantized(call, products, read, output);
+  if (!floats_) {
+    const bool tall = count_ == 1 && products[0].rows > std::max(output.width, 2 * kTaskRows);
+    if (tall) return multiply_by_rows(call, products[0].rows, read, output);
+    return multiply_quantized(call, products, read, output);
+  }
   for (const Product& product : products) {
     const FloatMatrix matrix{1, inputs_, floats_ + product.which * panels_ * inputs_ * kPanel};
     convolve(
@@ -82,6 +90,31 @@ QuantizedMatrix Matrices::quantized(Index which) const {
   matrix.levels += which * panels_ * matrix.panel_bytes;
   matrix.scales += which * panels_ * matrix.blocks * kPanel;
   return matrix;
+}
+
+// Each task rounds some rows and multiplies them while they are cached, as the weights all are.
+void Matrices::multiply_by_rows(Call& call, Index rows, const RowReader& read,
+                                const Output& output) const {
+  call.parallel(divide_up(rows, kTaskRows), [&](Index task) {
+    thread_local Scratch<int16_t> level_memory;
+    thread_local Scratch<RoundedRows::Block> block_memory;
+    const Index first = task * kTaskRows, count = std::min(kTaskRows, rows - first);
+    const RoundedRows rounded{
+        count, level_memory.reserve((count * first_.blocks + RoundedRows::kSpare) * first_.block),
+        block_memory.reserve(count * first_.blocks)};
+    for (Index row = 0; row < count; ++row) round_row(read, first + row, rounded, row);
+    routines().multiply(first_, rounded, {0, panels_}, output.from_row(first));
+  });
+}
+
+void Matrices::round_row(const RowReader& read, Index row, const RoundedRows& into,
+                         Index place) const {
+  thread_local Scratch<float> memory;
+  const Index padded = first_.blocks * first_.block;
+  float* values = memory.reserve(padded);
+  std::fill(values + inputs_, values + padded, 0.0f);
+  read(row, values);
+  routines().round(values, first_, into, place);
 }
 
 void Matrices::multiply_quantized(Call& call, const std::vector<Product>& products,
@@ -101,14 +134,10 @@ void Matrices::multiply_quantized(Call& call, const std::vector<Product>& produc
 
   const Index task_rows = divide_up(kTaskInputs, padded);
   call.parallel(divide_up(rows, task_rows), [&](Index task) {
-    thread_local Scratch<float> row_memory;
-    float* values = row_memory.reserve(padded);
-    std::fill(values + inputs_, values + padded, 0.0f);
     auto product = products.begin();
     for (Index row = task * task_rows; row < std::min((task + 1) * task_rows, rows); ++row) {
       while (row >= product->first_row + product->rows) ++product;
-      read(row, values);
-      run.round(values, first_, rounded(*product), row - product->first_row);
+      round_row(read, row, rounded(*product), row - product->first_row);
     }
   });
 

@@ -36,6 +36,8 @@ class Matrices {
  private:
   void multiply_quantized(Call& call, const std::vector<Product>& products, const RowReader& read,
                           const Output& output) const;
+  void multiply_by_rows(Call& call, Index rows, const RowReader& read, const Output& output) const;
+  void round_row(const RowReader& read, Index row, const RoundedRows& into, Index place) const;
   QuantizedMatrix quantized(Index which) const;
 
   Index count_, inputs_, panels_;

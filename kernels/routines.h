@@ -27,12 +27,12 @@ struct Span {
 };
 
 // The bits, and the inputs in a block.
-enum class Format { kInt8By128, kInt8By32, kInt6By64, kInt4By32 };
+enum class Format { kInt16By96, kInt8By128, kInt8By32, kInt6By64, kInt4By32 };
 
 struct QuantizedMatrix {
   Format format;
   Index block, blocks, panel_bytes;
-  const uint8_t* levels;  // [panels, groups, kPanel, 4]: unsigned; see `pair_of`
+  const uint8_t* levels;  // [panels, groups, kPanel, 4]: unsigned below 16 bits; see `pair_of`
   const float* scales;    // [panels, blocks, kPanel]
 };
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from talkport.exporter.kernels import winograd
 from talkport.exporter.kernels.nodes import call_kernel
-from talkport.exporter.kernels.panels import PanelMatrix, by_panel
+from talkport.exporter.kernels.panels import PANEL, PanelMatrix, by_panel
 from talkport.exporter.layers.convolution import (
     CausalConv,
     Chain,
@@ -24,44 +24,44 @@ from talkport.exporter.layers.convolution import (
 from talkport.exporter.layers.linear import Linear
 from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
-from talkport.exporter.lowering import FLOAT_PANELS
+from talkport.exporter.lowering import FLOAT_PANELS, Panels
 from talkport.exporter.weights import Constant, derive
 
 # Channels, and steps in a frame. With fewer, the transforms or the larger weights eat up the gain.
 _WINOGRAD_FROM = 16
 
 
-def channels_last(chain: Chain) -> Chain:
-    """The same function, with the same state."""
-    return _Transposed(_converted(chain)) if chain else chain
+def channels_last(chain: Chain, form: Panels) -> Chain:
+    """The same function, with the same state. Matrices that gain by it are in this `form`."""
+    return _Transposed(_converted(chain, form)) if chain else chain
 
 
-def _converted(blocks: Iterable[nn.Module]) -> list[nn.Module]:
+def _converted(blocks: Iterable[nn.Module], form: Panels) -> list[nn.Module]:
     converted: list[nn.Module] = []
     remaining = iter(blocks)
     for block in remaining:
         # In every codec, a dense convolution follows each Snake.
-        is_snake = isinstance(block, Snake)
-        converted.append(_convert(next(remaining), block) if is_snake else _convert(block))
+        snake = block if isinstance(block, Snake) else None
+        converted.append(_convert(next(remaining) if snake else block, snake, form))
     return converted
 
 
-def _convert(block: nn.Module, snake: nn.Module | None = None) -> nn.Module:
+def _convert(block: nn.Module, snake: Snake | None, form: Panels) -> nn.Module:
     match block:
         case Upsample():
-            return _Conv(block.phases, snake, block.stride)
+            return _Conv(block.phases, snake, form, block.stride)
         case CausalConv() if block.conv.groups == 1:
-            return _Conv(block, snake)
+            return _Conv(block, snake, form)
     assert snake is None
     match block:
         case Unit():
-            return _Unit(block.children())
+            return _Unit(block.children(), form)
         case LaggingResidual():
-            return _Unit(block.branch, block)
+            return _Unit(block.branch, form, block)
         case Residual():
-            return Residual(_converted(block))
+            return Residual(_converted(block, form))
         case OverChannels():
-            return _InTurn(m.stored_as(FLOAT_PANELS) if isinstance(m, Linear) else m for m in block)
+            return _InTurn(m.stored_as(form) if isinstance(m, Linear) else m for m in block)
     return _AsSignal([block])
 
 
@@ -83,10 +83,12 @@ class _InTurn(nn.ModuleList):
 
 
 class _Unit(nn.Module):
-    def __init__(self, branch: Iterable[nn.Module], lag: Carrier | None = None) -> None:
+    def __init__(
+        self, branch: Iterable[nn.Module], form: Panels, lag: Carrier | None = None
+    ) -> None:
         super().__init__()
         self.lag = lag and Carrier(lag.channels, lag.tail, Clock(lag.rate, lag.delay))
-        self.wide, self.narrow = _converted(branch)
+        self.wide, self.narrow = _converted(branch, form)
 
     def forward(self, x: Tensor, tails: Tails) -> Tensor:
         held_back = x
@@ -99,7 +101,9 @@ class _Unit(nn.Module):
 class _Conv(Carrier):
     """Each step of the input gives `stride` steps, which the kernel writes side by side."""
 
-    def __init__(self, direct: CausalConv, snake: nn.Module | None, stride: int = 1) -> None:
+    def __init__(
+        self, direct: CausalConv, snake: Snake | None, form: Panels, stride: int = 1
+    ) -> None:
         super().__init__(direct.channels, direct.tail, Clock(direct.rate, direct.delay))
 
         def by_step(w: Tensor) -> Tensor:
@@ -111,18 +115,23 @@ class _Conv(Carrier):
         self.outputs = kernel.shape[0]
         self.bias = Constant(derive(by_step, direct.conv.bias.weight))
         self.snake = None
-        if isinstance(snake, Snake):
+        if snake:
             both = snake.frequency.weight, snake.gain.weight
             self.snake = Constant(derive(lambda *ws: torch.stack(ws).flatten(1), *both))
-        self.winograd = (
-            kernel.shape[2] == winograd.TAPS and min(*kernel.shape[:2], self.rate) >= _WINOGRAD_FROM
-        )
-        if self.winograd:
-            self.kernel = Constant(derive(winograd.at_points, kernel))
-        elif self.tail:  # [panels, taps, inputs, 16]
+        outputs, channels, taps = kernel.shape
+        if outputs < PANEL or channels * taps < form.block:  # it would be mostly padding
+            form = FLOAT_PANELS
+        self.method, self.attributes = "", {"frame_steps": self.rate}
+        if taps == winograd.TAPS and min(outputs, channels, self.rate) >= _WINOGRAD_FROM:
+            # Always in floats, as its transforms magnify any rounding by 25 dB.
+            self.method, self.kernel = "Winograd", Constant(derive(winograd.at_points, kernel))
+        elif self.tail and form == FLOAT_PANELS:  # [panels, taps, inputs, 16]
             self.kernel = Constant(derive(lambda w: by_panel(w.transpose(1, 2)), kernel))
         else:
-            self.matrix = PanelMatrix([derive(lambda w: w.squeeze(2), kernel)], FLOAT_PANELS)
+            self.method, self.attributes = form.type_name, {"taps": taps, "block": form.block}
+            self.matrix = PanelMatrix(
+                [derive(lambda w: w.transpose(1, 2).flatten(1), kernel)], form
+            )
 
     def forward(self, x: Tensor, tails: Tails, residual: Tensor | None = None) -> Tensor:
         before, snake = ("Snake", self.snake.value) if self.snake else ("", None)
@@ -130,10 +139,14 @@ class _Conv(Carrier):
         if self.tail:
             assert residual is None
             inside, tail = tails.inside(self), tails.tails[self]
+            stored = self.matrix if "taps" in self.attributes else None
+            weights, scales = (
+                (stored.weights, stored.scale_values) if stored else (self.kernel, None)
+            )
             y, tails.tails[self] = call_kernel(
-                f"{before}{'Masked' * (inside is not None)}{'Winograd' * self.winograd}Conv",
-                [x, self.kernel.value, self.bias.value, tail, tails.steps(self), snake, inside],
-                {"dilations": [1, self.dilation], "frame_steps": self.rate},
+                f"{before}{'Masked' * (inside is not None)}{self.method}Conv",
+                [x, weights.value, self.bias.value, tail, tails.steps(self), snake, inside, scales],
+                {"dilations": [1, self.dilation], **self.attributes},
                 (*x.shape[:2], self.outputs),
                 tail.shape,
             )

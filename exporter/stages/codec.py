@@ -19,7 +19,7 @@ from talkport.exporter.layers.convolution import Chain
 from talkport.exporter.layers.decoder import Decoder, DecoderWeights
 from talkport.exporter.layers.ops import to_sequence, to_signal
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
-from talkport.exporter.lowering import EXACT, Lowering
+from talkport.exporter.lowering import EXACT, Lowering, Panels
 from talkport.exporter.stages.stage import (
     CodeTables,
     LayerMemory,
@@ -66,7 +66,9 @@ class Codec(Stage):
         self.counting = Constant(known(torch.arange(positions, dtype=torch.int32)))
         self.tables = CodeTables(parts.tables, EXACT.tables)
         chains = parts.front, parts.back
-        self.front, self.back = map(channels_last, chains) if lowering.kernels else chains
+        if isinstance(form := lowering.matrices, Panels):
+            chains = channels_last(parts.front, form), channels_last(parts.back, form)
+        self.front, self.back = chains
         self.decoder: Decoder | None = None
         state = [
             floats(name, carrier.channels, 1, carrier.tail, role=Role.STATE)

@@ -1,4 +1,4 @@
-// 8-bit, 6-bit or 4-bit weights times 16-bit activations.
+// Weights of 4 to 16 bits times 16-bit activations.
 //
 // A block's sum is exact, and the blocks are then added in order. So the result is the same to the
 // bit for a row alone and in any batch.
@@ -37,6 +37,8 @@ void round_in_pairs(const float* x, Index blocks, const RoundedRows& rows, Index
 
 void round_row(const float* x, const QuantizedMatrix& matrix, const RoundedRows& rows, Index row) {
   switch (matrix.format) {
+    case Format::kInt16By96:
+      return round_in_pairs<16, 96>(x, matrix.blocks, rows, row);
     case Format::kInt8By128:
       return round_in_pairs<8, 128>(x, matrix.blocks, rows, row);
     case Format::kInt8By32:
@@ -157,6 +159,8 @@ void multiply_panels(const QuantizedMatrix& matrix, const RoundedRows& rows, Spa
 void multiply(const QuantizedMatrix& matrix, const RoundedRows& rows, Span panels,
               const Output& output) {
   switch (matrix.format) {
+    case Format::kInt16By96:
+      return multiply_panels<16, 96>(matrix, rows, panels, output);
     case Format::kInt8By128:
       return multiply_panels<8, 128>(matrix, rows, panels, output);
     case Format::kInt8By32:

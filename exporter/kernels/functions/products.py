@@ -26,6 +26,9 @@ def linear(op: Body, x: Value, weights: Value, *optional: Value) -> Sequence[Val
     if op.has("Float"):
         matrix = op.Flatten(op.Transpose(weights, perm=[0, 2, 1, 3]), axis=2)
         y = op.MatMul(rows, matrix)
+    elif op.has("Int16"):
+        by_input = op.Transpose(_from_int16(op, weights, scales, op.size("inputs")), perm=[1, 0, 2])
+        y = op.MatMul(rows, op.Flatten(by_input, axis=1))
     else:
         y = _quantised_product(op, rows, weights, scales)
     y = op.Slice(y, [0], op.size("outputs"), [1])
@@ -73,6 +76,10 @@ def convolution(
     if op.has("Winograd"):  # back to [panels, taps, inputs, 16]
         to_taps = winograd.powers().pinverse().tolist()
         weights = op.Einsum(to_taps, weights, equation="tp,pnio->ntio")
+    elif op.has("Int16"):
+        taps, channels = op.size("taps"), op.axis(tail, 1)
+        weights = _from_int16(op, weights, optional[2], op.Mul(taps, channels))
+        weights = op.Reshape(weights, op.Concat([0], taps, [-1, 16], axis=0))
     by_output = op.Concat([-1], op.axis(weights, 2), [1], op.axis(weights, 1), axis=0)
     kernel = op.Reshape(op.Transpose(weights, perm=[0, 3, 2, 1]), by_output)
     y = op.Conv(
@@ -136,6 +143,17 @@ def _as_signal(op: Body, x: Value) -> Any:
 
 def _bits(op: Body) -> int:
     return 4 if op.has("Int4") else 8
+
+
+def _from_int16(op: Body, levels: Value, scales: Any, inputs: Value) -> Any:
+    """Floats [panels, inputs, 16]. The activations are then not rounded at all."""
+    pairs = op.Transpose(op.Reshape(levels, [-1, 16, 2, 2]), perm=[3, 0, 2, 1])
+    low, high = op.Gather(pairs, 0), op.Cast(op.Gather(pairs, 1), to=DataType.INT8)
+    whole = op.Add(op.Cast(low, to=DataType.FLOAT), op.Mul(op.Cast(high, to=DataType.FLOAT), 256.0))
+    by_block = op.Reshape(whole, op.Concat([-1], op.size("block"), [16], axis=0))
+    floats = op.Mul(by_block, op.Reshape(scales, [-1, 1, 16]))
+    by_panel = op.Reshape(floats, op.Concat(op.axis(scales, 1), [-1, 16], axis=0))
+    return op.Slice(by_panel, [0], inputs, [1])
 
 
 def _in_whole_bytes(op: Body, levels: Value, scales: Value) -> tuple[Any, Any]:
