@@ -59,6 +59,12 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
   const uint8_t* const first_line = matrix.levels + panel * panel_bytes;
   const uint8_t* line = first_line;
   Floats totals[kRows][kVectors]{};
+  // A long signal is in no cache, and a narrow matrix leaves too little else to do meanwhile.
+  for (int i = 0; kRows > 1 && i < kRows * kPanels; ++i) {
+    const Index place = (row + i / kPanels) * output.width + (panel + i % kPanels) * kPanel;
+    prefetch<3>(output.y, place * sizeof(float));
+    if (output.residual) prefetch<3>(output.residual, place * sizeof(float));
+  }
   for (Index b = 0; b < blocks; ++b) {
     const RoundedRows::Block* row_blocks = rows.blocks + b * rows.count + row;
     const int16_t* x = rows.levels + (b * rows.count + row) * kBlock;
@@ -77,7 +83,7 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
       for (int i = 0; i < kLines; ++i, ahead.offset += ahead.step) {
         TALKPORT_UNROLL
         for (int p = 0; p < kPanels; ++p) {
-          prefetch<kRows == 1 ? 0 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
+          prefetch<kRows == 1 ? 3 : 2>(first_line, p * panel_bytes + skip + ahead.offset);
         }
       }
       TALKPORT_UNROLL
