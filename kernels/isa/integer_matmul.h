@@ -55,6 +55,8 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
                    Ahead ahead, const Output& output) {
   constexpr int kPairs = kGroupPairs<kBits>, kLines = kGroupLines<kBits>;
   constexpr int kVectors = kPanels * kPanelVectors;
+  // Each product waits for the one before it in its sum, so a small tile keeps several for each.
+  constexpr int kChains = kRows * kVectors > 2 ? 1 : lesser(kPairs, 4);
   const Index panel_bytes = matrix.panel_bytes, blocks = matrix.blocks;
   const uint8_t* const first_line = matrix.levels + panel * panel_bytes;
   const uint8_t* line = first_line;
@@ -73,10 +75,10 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
     for (int p = 0; p < kPanels; ++p) prefetch<2>(scales, (kPanels + p) * blocks * kLine);
     // After each panel's end comes the start of the one that takes its place.
     const Index skip = ahead.offset >= panel_bytes ? (kPanels - 1) * panel_bytes : 0;
-    Sums sums[kRows][kVectors];
+    Sums sums[kChains][kRows][kVectors]{};
     TALKPORT_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) {
-      sums[i / kVectors][i % kVectors] = start_sums(row_blocks[i / kVectors].offset);
+      sums[0][i / kVectors][i % kVectors] = start_sums(row_blocks[i / kVectors].offset);
     }
     for (int group = 0; group < kBlock; group += 2 * kPairs, line += kLines * kLine) {
       TALKPORT_UNROLL
@@ -97,8 +99,9 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
         TALKPORT_UNROLL
         for (int r = 0; r < kRows; ++r) {
           const Ints two = Ints{} + load<int32_t>(x + r * kBlock + group + 2 * pair);
+          Sums* chain = sums[pair % kChains][r];
           TALKPORT_UNROLL
-          for (int v = 0; v < kVectors; ++v) sums[r][v] = dot(sums[r][v], weights[v], two);
+          for (int v = 0; v < kVectors; ++v) chain[v] = dot(chain[v], weights[v], two);
         }
       }
     }
@@ -106,7 +109,10 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int r = i / kVectors, v = i % kVectors;
       const float* own = scales + v / kPanelVectors * blocks * kPanel + v % kPanelVectors * kLanes;
-      totals[r][v] = add_block(totals[r][v], finish(sums[r][v]), load(own), row_blocks[r].scale);
+      Ints sum{};
+      TALKPORT_UNROLL
+      for (int chain = 0; chain < kChains; ++chain) sum += finish(sums[chain][r][v]);
+      totals[r][v] = add_block(totals[r][v], sum, load(own), row_blocks[r].scale);
     }
   }
   for (int r = 0; r < kRows; ++r) {
