@@ -23,6 +23,15 @@ from talkport.runtime.checks.sample_text import TEXT
 TALKPORT = Path(sys.executable).with_name("talkport")
 FRAME_BYTES, FRAME_SECONDS = 2 * 1920, 0.08
 CODEC_OPERATIONS = 5e9  # in a frame, by direct convolution
+# Each paragraph is a segment. They are short, as random weights go on for twice the time of speech.
+PAGE = (
+    "The ferry left the harbour at six.",
+    "By sunrise the town was out of sight.",
+    "My sister had brought some coffee.",
+    "She asked the deckhand about his work.",
+    "He had made this crossing for years.",
+    "We were on the island by noon.",
+)
 
 
 @dataclass(frozen=True)
@@ -36,13 +45,16 @@ class Engine:
 class Run:
     rtf: float
     first_audio: float  # seconds from the model being loaded
+    gapless_start: float  # the least wait, from then too, for a player never to run dry
     start_to_audio: float
     memory: float  # peak resident bytes
+    frames: int
 
 
-def run(engine: Engine, frames: int) -> Run:
+def run(engine: Engine, text: str, frames: int) -> Run:
+    """With 0 `frames`, it may make any number."""
     log: list[tuple[float, bytes]] = []
-    arrivals, received = [], 0
+    arrivals, starts, received = [], [], 0
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     read_into_cache(engine.weights)
     start = time.perf_counter()
@@ -51,36 +63,41 @@ def run(engine: Engine, frames: int) -> Run:
         target=lambda: log.extend((time.perf_counter(), line) for line in process.stderr)
     )
     reader.start()
-    process.stdin.write(TEXT.encode())
+    process.stdin.write(text.encode())
     process.stdin.close()
     while data := process.stdout.read1():
-        received += len(data)
+        before, received = received / FRAME_BYTES * FRAME_SECONDS, received + len(data)
         if received > FRAME_BYTES // 2:  # past any header
             arrivals.append(time.perf_counter())
+            starts.append(arrivals[-1] - before)
     _, status, usage = os.wait4(process.pid, 0)
     reader.join()
+    frames = frames or round(received / FRAME_BYTES)
     if status or round(received / FRAME_BYTES) != frames:
         messages = b"".join(line for _, line in log[-20:]).decode(errors="replace")
         sys.exit(f"{messages}{engine.line[0]} made {received // FRAME_BYTES} of {frames} frames.")
     loaded = next(when for when, line in log if engine.loaded in line)
     rtf = (arrivals[-1] - loaded) / (frames * FRAME_SECONDS)
-    return Run(rtf, arrivals[0] - loaded, arrivals[0] - start, usage.ru_maxrss * 1024)
+    waits = arrivals[0] - loaded, max(starts) - loaded, arrivals[0] - start
+    return Run(rtf, *waits, usage.ru_maxrss * 1024, frames)
 
 
-def engines(given: argparse.Namespace, bundle: Path) -> dict[str, Engine]:
-    frames, threads = given.frames, given.threads
+def engines(given: argparse.Namespace, bundle: Path, text: str, frames: int) -> dict[str, Engine]:
+    threads, limit = given.threads, 0 if given.page else frames
 
     def talkport(python: Any, folder: Path, layout: str = "whole") -> Engine:
         script = "-m", "benchmarks.speak_talkport"
-        return Engine([python, *script, folder, TEXT, frames, threads, layout], [folder])
+        return Engine([python, *script, folder, text, limit, threads, layout], [folder])
 
     found = {"talkport": talkport(sys.executable, bundle)}
+    for folder in given.also:
+        found[f"talkport, {folder.name}"] = talkport(sys.executable, folder)
     if given.other:
         found["talkport, the other installation"] = talkport(*given.other)
     if given.streamed:
         found["talkport, streamed layout"] = talkport(sys.executable, bundle, "streamed")
     if given.c:
-        line = [given.c, "-d", given.checkpoint, "--text", TEXT, "-s", "ryan", "-l", "English"]
+        line = [given.c, "-d", given.checkpoint, "--text", text, "-s", "ryan", "-l", "English"]
         line += ["--int8", "--stdout", "--seed", 1, "-m", frames, "-j", threads]
         found["qwen3-tts (C), int8"] = Engine(line + given.c_options.split(), [given.checkpoint])
     if given.cpp:
@@ -90,7 +107,7 @@ def engines(given: argparse.Namespace, bundle: Path) -> dict[str, Engine]:
         found["qwentts.cpp, Q8_0"] = Engine(line, [talker, codec], b"[WAV-Stream]")
     if given.upstream_python:
         line = [given.upstream_python, "-m", "benchmarks.speak_upstream", given.checkpoint]
-        line += [TEXT, frames, threads, *given.upstream_types]
+        line += [text, frames, threads, *given.upstream_types]
         found["qwen-tts"] = Engine(line, [given.checkpoint])
     return found
 
@@ -100,6 +117,10 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("checkpoint", type=Path)
     add("--bundle", type=Path, help="the checkpoint's, if it is already exported")
+    add(
+        "--also", type=Path, action="append", default=[], help="another bundle, such as an int6 one"
+    )
+    add("--page", type=int, metavar="N", help=f"speak so many paragraphs, up to {len(PAGE)}")
     add("--streamed", action="store_true", help="also time talkport's streamed layout")
     add("--c", type=Path, metavar="BINARY", help="gabriele-mastrapasqua/qwen3-tts")
     add("--c-options", default="", help="more options for it")
@@ -121,11 +142,14 @@ def main() -> None:
         bundle = given.bundle or Path(folder, "bundle")
         if not given.bundle:
             subprocess.run([TALKPORT, "export", given.checkpoint, "-o", bundle], check=True)
-        chosen, machine = engines(given, bundle), []
+        text, frames = "\n\n".join(PAGE[: given.page]) if given.page else TEXT, given.frames
+        if given.page:  # talkport ends each segment itself, and the others make as many frames
+            frames = run(engines(given, bundle, text, 0)["talkport"], text, 0).frames
+        chosen, machine = engines(given, bundle, text, frames), []
         results: dict[str, list[Run]] = {name: [] for name in chosen}
         for _ in range(given.rounds):
             for name, engine in chosen.items():
-                results[name].append(run(engine, given.frames))
+                results[name].append(run(engine, text, frames))
                 print(name, results[name][-1], flush=True)
             with ProcessPoolExecutor(1) as pool:  # its memory would count as our children's
                 speeds = pool.submit(read_bandwidth, given.threads), pool.submit(matrix_speed)
@@ -135,13 +159,14 @@ def main() -> None:
         name: Run(*map(statistics.median, zip(*map(astuple, runs), strict=True)))
         for name, runs in results.items()
     }
-    print("\n| Engine | RTF (range) | First audio | Start to first audio | Peak memory |")
-    print("|---|---|---|---|---|")
+    print("\n| Engine | RTF (range) | First audio | Gapless | Start to first audio | Peak memory |")
+    print("|---|---|---|---|---|---|")
     for name, median in medians.items():
         rtfs = [run.rtf for run in results[name]]
         print(
             f"| {name} | {median.rtf:.2f} ({min(rtfs):.2f} to {max(rtfs):.2f}) "
-            f"| {median.first_audio:.2f} s | {median.start_to_audio:.1f} s "
+            f"| {median.first_audio:.2f} s | {median.gapless_start:.2f} s "
+            f"| {median.start_to_audio:.2f} s "
             f"| {median.memory / 1e9:.2f} GB |"
         )
     if given.chart:

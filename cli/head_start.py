@@ -13,6 +13,8 @@ MOST_BUFFERED = 60.0  # seconds; a long text on a slow machine is heard in stret
 _CHUNK_SECONDS = 0.64  # the longest, none of which can be heard until all of it is made
 _MARGIN = 1.03  # on the pace, for the prefills of later segments
 _RESERVE = 0.5  # seconds for an uneven pace, which a fast machine makes up for by itself
+# After about two segments, a stream speaks several at once, at this share of its first pace.
+_UNAIDED_SECONDS, _AIDED = 50.0, 0.6
 _AT_ONCE = 0.01  # seconds between two pieces of one chunk
 _LEAST_LEFT = 5.0  # seconds that are planned for after an underrun, whatever the text suggests
 _WRITER_SECONDS = 2.0  # how long audio is held back for live text that comes slowly, or stops
@@ -86,5 +88,8 @@ class HeadStart:
         """Until the audio in hand would last, if what is `left` came at this pace."""
         buffered, pace = self._last.audio - self._before.audio, pace * _MARGIN
         load, lag = min(pace, 1), max(pace - 1, 0)
-        needed = load * _CHUNK_SECONDS / self._speed + load**3 * _RESERVE + lag * left
+        # After an underrun, looking ahead is either in the pace already or does not happen.
+        aided = 0 if self._before.audio else max(left + buffered - _UNAIDED_SECONDS, 0)
+        behind = lag * max(left - aided, 0) + max(_AIDED * pace - 1, 0) * aided
+        needed = load * _CHUNK_SECONDS / self._speed + load**3 * _RESERVE + behind
         return max(min(needed - buffered, pace * (MOST_BUFFERED - buffered)), 0)

@@ -16,7 +16,7 @@ FORMAT = "talkport-bundle"
 FORMAT_VERSION = 3
 MANIFEST_FILE = "manifest.json"
 # It rises whenever the exporter's graphs or tokens change, so that the cache can tell old ones.
-EXPORT_REVISION = 4
+EXPORT_REVISION = 5
 STAGES = "talker", "predictor", "codec"  # in the order in which they run
 ENCODERS = "audio", "vision"  # a thinker's graphs that keep nothing between calls
 THINKER_FOLDER = "thinker"  # of a bundle that also speaks

@@ -69,11 +69,15 @@ def test_a_chunk_that_comes_in_pieces_is_not_taken_for_speed():
     assert len(starts(chunks)) == 1
 
 
-def test_the_wait_shrinks_when_later_segments_come_faster():
-    first = arrivals(1.3, [310])
-    later = [(first[-1][0] + 16 * n, 24.8) for n in range(1, 20)]
+def test_a_long_text_waits_only_for_the_segments_before_looking_ahead_pays():
+    first = arrivals(1.1, [310])
+    later = [(first[-1][0] + 14 * n, 24.8) for n in range(20)]
     (start,) = starts(first + later)
-    assert start <= later[1][0]  # at the first pace, 0.3 of 496 s
+    assert start < 10  # 0.1 of two segments, with margins; of all the text it would be 52 s
+
+
+def test_a_stream_that_does_not_look_ahead_after_all_has_one_gap():
+    assert len(starts(arrivals(1.1, [310] * 10))) == 2
 
 
 def test_a_long_text_on_a_slow_machine_is_heard_in_stretches_of_a_minute_in_hand():

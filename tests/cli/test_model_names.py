@@ -1,5 +1,6 @@
 """Python and every command take the same names for a model."""
 
+import hashlib
 import json
 import sys
 
@@ -9,20 +10,25 @@ import pytest
 import talkport
 from talkport import console
 from talkport.engines.bundle import open_bundle
-from talkport.engines.manifest import EXPORT_REVISION
 from talkport.errors import BundleError, CheckpointError, InputError
 from talkport.models.cache import DEMO_BUNDLE
 from tests.cli.hub import hub_environment, serve_hub
-from tests.support import error_line, run
+from tests.support import error_line, run, snr
 
 
-def test_the_shipped_demo_is_a_current_export(bundles):
-    """If this fails, run `make demo-bundle`."""
-    shipped, fresh = open_bundle(DEMO_BUNDLE, hash_all=True), open_bundle(bundles("demo", "int8"))
-    assert shipped.manifest.export_revision == EXPORT_REVISION
-    assert shipped.manifest.fingerprint == fresh.manifest.fingerprint
-    with talkport.load("demo") as a, talkport.load(fresh.folder) as b:
-        np.testing.assert_array_equal(*(tts.speak("Hello.", seed=1).codes for tts in (a, b)))
+def test_the_shipped_demo_is_the_released_one():
+    """Stored jobs and projects find their segments by it."""
+    identity = open_bundle(DEMO_BUNDLE, hash_all=True).manifest.identity
+    assert hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12] == "a392627b8122"
+
+
+def test_the_shipped_demo_speaks_as_a_current_export(bundles):
+    """Its codec is in floats, and so also measures the 16-bit one, on trained weights."""
+    with talkport.load("demo") as a, talkport.load(bundles("demo", "int8")) as b:
+        assert a.manifest.fingerprint == b.manifest.fingerprint
+        shipped, fresh = (tts.speak("Hello world, it works.", seed=1, raw=True) for tts in (a, b))
+    np.testing.assert_array_equal(shipped.codes, fresh.codes)
+    assert 60 < snr(shipped.audio, fresh.audio) < 100
 
 
 @pytest.mark.parametrize(

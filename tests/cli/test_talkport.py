@@ -56,7 +56,7 @@ def test_bench_accounts_for_all_of_the_time(bundle):
         (["info", "nowhere"], "nowhere is not a bundle"),
         (["export", "./nowhere", "-o", "bundle"], "neither a folder nor a hub name"),
         (["export", "model"], "Missing option"),
-        (["export", "model", "-o", "bundle", "--precision", "int2"], "'int8', 'int4'"),
+        (["export", "model", "-o", "bundle", "--precision", "int2"], "'int8', 'int6', 'int4'"),
     ],
 )
 def test_mistakes_get_one_line(arguments, message, tmp_path):

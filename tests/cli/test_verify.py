@@ -17,7 +17,8 @@ def failed_stages(folder, checkpoint):
 
 
 @pytest.mark.parametrize(
-    ("precision", "form"), [("fp32", "frame"), ("int8", "step"), ("int4", "frame")]
+    ("precision", "form"),
+    [("fp32", "frame"), ("int8", "step"), ("int6", "frame"), ("int4", "frame")],
 )
 def test_a_good_bundle_passes(bundles, checkpoints, precision, form):
     assert failed_stages(bundles(WIDE, precision, predictor=form), checkpoints(WIDE)) == []

@@ -1,12 +1,14 @@
 """The CPU's form of a vocoder, against torch's own convolutions."""
 
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 
 from talkport.exporter.layers.channels_last import channels_last
 from talkport.exporter.layers.convolution import CausalConv, Chain, Snake, Unit, Upsample
 from talkport.exporter.layers.streaming import Carrier, Clock, Tails
+from talkport.exporter.lowering import FLOAT_PANELS, INT16_PANELS
 from talkport.exporter.stages.stage import floats, ints
 from talkport.exporter.weights import known
 from tests.exporter.single_stage import compile_stage
@@ -15,7 +17,8 @@ from tests.support import snr
 WIDTH, STRIDE = 64, 17  # enough for Winograd's method
 
 
-def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
+@pytest.mark.parametrize(("form", "decibels"), [(FLOAT_PANELS, 100), (INT16_PANELS, 60)])
+def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path, form, decibels):
     torch.manual_seed(0)
     x = torch.randn(2, WIDTH, 40)
     up = torch.randn(WIDTH, WIDTH, 2 * STRIDE) / 10, torch.randn(WIDTH)
@@ -38,7 +41,7 @@ def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
         expected = expected + y
         blocks.append(Unit(*parts))
 
-    chain = channels_last(Chain(blocks))
+    chain = channels_last(Chain(blocks), form)
     assert not any(isinstance(module, CausalConv) for module in chain.modules())
     carriers = [m for m in chain.modules() if isinstance(m, Carrier) and m.tail]
     carriers = {f"tail{i}": carrier for i, carrier in enumerate(carriers)}
@@ -62,4 +65,4 @@ def test_unequal_chunks_in_a_batch_equal_one_direct_pass(tmp_path):
         for row, count in enumerate(counts):
             found[row].append(y[row, :, 0, :count].reshape(WIDTH, -1))
         done += counts
-    assert snr(expected.numpy(), np.array([np.concatenate(parts, 1) for parts in found])) > 100
+    assert snr(expected.numpy(), np.array([np.concatenate(parts, 1) for parts in found])) > decibels

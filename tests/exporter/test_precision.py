@@ -1,4 +1,6 @@
-"""What int8 and int4 cost, measured under forced codes."""
+"""What each precision costs, measured under forced codes."""
+
+import re
 
 import numpy as np
 import onnx
@@ -31,9 +33,13 @@ def gaussian(seed, *shape):
     return np.random.RandomState(seed).standard_normal(shape).astype(np.float32)
 
 
-# Rounding leaves a noise of step**2 / 12. With peaks near 2.8 and 2.3 deviations, that is 44 dB for
-# 8 bits and 21.5 dB for 4. Activations, at 16 bits, add nothing to it.
-@pytest.mark.parametrize(("form", "decibels"), [(Panels(8, 128), 43), (Panels(4, 32), 21)])
+# Rounding leaves a noise of step**2 / 12. With peaks near 2.8, 2.6 and 2.3 deviations, that is
+# 44 dB for 8 bits, 32.5 for 6 and 21.5 for 4. Activations, at 16 bits, add nothing to it. With
+# 16-bit weights, both have levels of 46,000 / sqrt(96), and leave 84 dB each.
+@pytest.mark.parametrize(
+    ("form", "decibels"),
+    [(Panels(16, 96), 80), (Panels(8, 128), 43), (Panels(6, 64), 32), (Panels(4, 32), 21)],
+)
 def test_the_error_is_that_of_rounding(tmp_path, form, decibels):
     weight, x = gaussian(0, 200, 300), gaussian(1, 9, 300)  # the last block is ragged
     weight[3] = 0
@@ -74,6 +80,8 @@ def test_searched_int4_scales_beat_plain_rounding():
         ("qwen3-tts-wide", "int8", "frame", 0.999),
         ("qwen3-tts-wide", "int8", "step", 0.999),
         ("qwen3-tts-spiked", "int8", "frame", 0.999),
+        ("qwen3-tts-wide", "int6", "frame", 0.995),
+        ("qwen3-tts-spiked", "int6", "frame", 0.995),
         ("qwen3-tts-wide", "int4", "frame", 0.95),
     ],
 )
@@ -84,16 +92,17 @@ def test_quantised_logits_stay_near_fp32(bundles, name, precision, form, least):
     both = (rig.forced_logits(codes, text=TEXT) for rig in (exact, quantised))
     for expected, found in zip(*both, strict=True):
         assert least < cosine(expected, found).mean() < 1
-    assert snr(exact.decode(codes, 8), quantised.decode(codes, 8)) > 100  # the codec stays fp32
+    assert snr(exact.decode(codes, 8), quantised.decode(codes, 8)) > 60  # the codec is in 16 bits
 
 
-def test_int4_leaves_the_predictor_and_the_heads_at_8_bits(bundles):
+@pytest.mark.parametrize(("precision", "talker", "predictor"), [("int4", 4, 8), ("int6", 6, 6)])
+def test_the_bits_of_each_stage(bundles, precision, talker, predictor):
     def bits(graph):
-        path = bundles("qwen3-tts-wide", "int4") / f"{graph}.onnx"
+        path = bundles("qwen3-tts-wide", precision) / f"{graph}.onnx"
         nodes = onnx.load(path, load_external_data=False).graph.node
         nodes = [*nodes, *(inner for n in nodes for a in n.attribute for inner in a.g.node)]
-        return [int(node.op_type[-1]) for node in nodes if node.op_type[-4:-1] == "Int"]
+        return [int(found[1]) for node in nodes if (found := re.search(r"Int(\d+)", node.op_type))]
 
-    assert bits("talker") == [4] * 8 + [8]
-    assert set(bits("predictor")) == {8}
-    assert bits("codec") == []
+    assert bits("talker") == [talker] * 8 + [8]  # heads and projections stay at 8
+    assert bits("predictor") == [8] + [predictor] * 8 + [8]
+    assert set(bits("codec")) == {16}

@@ -12,7 +12,7 @@ from talkport.exporter.kernels.winograd import at_points
 from talkport.exporter.layers.attention import Rotary
 from talkport.exporter.layers.experts import ExpertKernel, ExpertWeights
 from talkport.exporter.layers.mlp import MLPWeights
-from talkport.exporter.lowering import FLOAT_PANELS, Panels
+from talkport.exporter.lowering import FLOAT_PANELS, INT16_PANELS, Panels
 from talkport.exporter.weights import known
 
 FORMS = Panels(8, 128), Panels(8, 32), Panels(6, 64), Panels(4, 32), FLOAT_PANELS
@@ -96,6 +96,18 @@ def convolution(random, snake, masked, length, taps, dilation, frame_steps=0):
     )
 
 
+def int16_convolution(random, snake, masked, length, taps, dilation):
+    case = convolution(random, snake, masked, length, taps, dilation)
+    channels, outputs = case.inputs[0].shape[2], len(case.inputs[2])
+    levels, scales = stored(PanelMatrix([random.matrix(outputs, taps * channels)], INT16_PANELS))
+    return replace(
+        case,
+        name=f"{snake}{masked}Int16Conv",
+        inputs=[*case.changed(1, levels).inputs, scales],
+        attributes={"dilations": [1, dilation], "taps": taps, "block": INT16_PANELS.block},
+    )
+
+
 def experts(random, form, length):
     count, width, inner = 7, random.randint(20, 200), random.randint(20, 150)
     shapes = (inner, width), (inner, width), (width, inner)
@@ -153,14 +165,19 @@ def cases(operator):
     random, product = Random(0), itertools.product
     if operator == "Linear":
         parts = ["", "Norm", "SwiGLU", "Snake", "Pick"], ["", "Bias"], ["", "Residual"]
-        found = [linear(random, *variant) for variant in product(FORMS, *parts)]
+        forms = *FORMS, INT16_PANELS
+        found = [linear(random, *variant) for variant in product(forms, *parts)]
         # No rows; and enough rows, inputs and outputs for several tasks.
         sizes = (0, 40, 20), (149, 131, 50), (5, 1100, 150)
-        return found + [linear(random, f, "Norm", "", "", *s) for f, s in product(FORMS, sizes)]
+        return found + [linear(random, f, "Norm", "", "", *s) for f, s in product(forms, sizes)]
     if operator == "Conv":
         sizes = (1, 7, 9), (13, 2, 1), (50, 3, 3), (5, 7, 9, 5), (34, 7, 1, 17), (75, 7, 3, 25)
         parts = product(["", "Snake"], ["", "Masked"], sizes)
         found = [convolution(random, snake, masked, *sizes) for snake, masked, sizes in parts]
+        parts = product(["", "Snake"], ["", "Masked"], [(1, 7, 9), (13, 2, 1), (50, 3, 3)])
+        found += [
+            int16_convolution(random, snake, masked, *sizes) for snake, masked, sizes in parts
+        ]
         return found + [convolution(random, "Snake", "", 301, 7, 9, steps) for steps in (0, 43)]
     if operator == "Experts":
         return [experts(random, form, length) for form, length in product(FORMS, [1, 5])]

@@ -7,8 +7,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
-from tests.kernels.cases import FORMS, OPERATORS, Random, cases, linear
+from talkport.exporter.kernels.panels import PanelMatrix
+from talkport.exporter.lowering import INT16_PANELS
+from talkport.exporter.weights import known
+from tests.kernels.cases import FORMS, OPERATORS, Random, cases, linear, stored
 from tests.kernels.hosts import Driver, RefusedError, in_onnxruntime
 from tests.support import EXACT_EXPERTS, snr
 
@@ -120,6 +124,16 @@ def test_the_largest_sums_and_the_smallest_blocks_come_out_right(hosts, form):
     for byte, level in (255, half - 1), (0, -half):
         (y,) = hosts[0](case.changed(1, np.full_like(case.inputs[1], byte)))
         np.testing.assert_allclose(y, x[:, :, :16] * 256 * level, rtol=1e-6, atol=1e-30)
+
+
+def test_the_largest_sums_of_16_bit_weights_do_not_overflow(hosts):
+    """An input that is a multiple of the weights meets the bound of their norms."""
+    rows = np.float32([np.ones(96), np.eye(96)[0], np.arange(96) < 2, np.arange(96) - 48])
+    case = linear(Random(0), INT16_PANELS, "", "", "", rows=12, inputs=96, outputs=4)
+    levels, scales = stored(PanelMatrix([known(torch.from_numpy(rows))], INT16_PANELS))
+    x = np.concatenate([rows, -rows, 1e30 * rows])
+    (y,) = hosts[0](case.changed(0, x[:, None]).changed(1, levels).changed(2, scales))
+    assert min(map(snr, x.astype(float) @ rows.T, y[:, 0].astype(float))) > 70
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

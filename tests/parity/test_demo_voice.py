@@ -87,13 +87,14 @@ def errors_in(sentences, clips, scratch):
     return sum(edits(*pair) for pair in pairs) / sum(len(said) for said, _ in pairs)
 
 
-def test_whisper_understands_it_at_int8_as_at_fp32(bundles, tmp_path):
-    int8, fp32 = (
-        word_error_rate(bundles("demo", p), tmp_path / f"{p}.npz") for p in ("int8", "fp32")
+def test_whisper_understands_it_at_int8_and_int6_as_at_fp32(bundles, tmp_path):
+    int8, int6, fp32 = (
+        word_error_rate(bundles("demo", p), tmp_path / f"{p}.npz") for p in ("int8", "int6", "fp32")
     )
-    print(f"{len(SENTENCES)} sentences: {int8:.1%} at int8, {fp32:.1%} at fp32")
-    assert int8 <= 0.05
-    assert abs(int8 - fp32) <= 0.03
+    print(f"{len(SENTENCES)} sentences: {int8:.1%} at int8, {int6:.1%} at int6, {fp32:.1%} at fp32")
+    for rate in int8, int6:
+        assert rate <= 0.05
+        assert abs(rate - fp32) <= 0.03
 
 
 @pytest.mark.parametrize("speed", [0.75, 1.5])

@@ -100,7 +100,8 @@ def test_stock_onnx_runtime_runs_the_same_bundle(family, bundles, monkeypatch, p
             expected = stock.forced_logits(case.steps, **case.options)
         assert all(least < decibels < 200 for decibels in map(snr, expected, found))
     codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:20]
-    assert 100 < snr(*(rig.decode(codes, 7) for rig in (stock, on_kernels))) < 200
+    least = bounds[0][1]  # only the kernels round a 16-bit codec's activations
+    assert least < snr(*(rig.decode(codes, 7) for rig in (stock, on_kernels))) < 200
 
 
 def test_audio_is_the_same_to_the_bit_in_chunks_of_fewer_frames_than_threads(family, bundles):

@@ -96,14 +96,18 @@ def corrupt_weight(folder, graph, name, value=np.nan, *, times=None):
     weight = next(
         tensor
         for tensor in model.graph.initializer
-        if name in tensor.name
-        and tensor.data_type == onnx.TensorProto.FLOAT
-        and tensor.external_data
+        if name in tensor.name and tensor.data_type == onnx.TensorProto.FLOAT
     )
-    place = {entry.key: entry.value for entry in weight.external_data}
-    path = folder / place["location"]
-    values = np.memmap(path, np.float32, "r+", int(place["offset"]), tuple(weight.dims))
-    values[:] = value if times is None else values * times
-    values.flush()
+    if place := {entry.key: entry.value for entry in weight.external_data}:
+        path = folder / place["location"]
+        values = np.memmap(path, np.float32, "r+", int(place["offset"]), tuple(weight.dims))
+        values[:] = value if times is None else values * times
+        values.flush()
+    else:  # a small one lies in the graph
+        path, values = folder / f"{graph}.onnx", np.frombuffer(weight.raw_data, np.float32)
+        weight.raw_data = (
+            np.full_like(values, value) if times is None else values * times
+        ).tobytes()
+        path.write_bytes(model.SerializeToString())
     record = msgspec.to_builtins(record_file(path))
     edit_json(folder / "manifest.json", lambda fields: fields["files"].update({path.name: record}))

@@ -6,7 +6,7 @@
 
 namespace tp {
 
-// 0 lets ONNX Runtime take every physical core, even those that this process was kept off.
+// One for each usable physical core. Where those are unknown, 0 may leave it to ONNX Runtime.
 int default_threads(const Path& root = "/");
 
 // In cores, rounded up, or 0 for none. A container sees its own control group at the top.

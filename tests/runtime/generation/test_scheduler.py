@@ -76,12 +76,12 @@ class Simulation:
 
     def _reset(self, request, batch):
         assert request.position == 0
-        assert request.frames_sent == len(request.steps)
+        assert request.frames_sent == len(request.steps) or request.ahead
         assert batch.rows[0] < self.limits.rows
         assert self.running.keys() >= set(range(batch.rows[0]))  # it took the lowest free row
 
     def _pause(self, request, batch):
-        assert request.starved
+        assert request.starved or request.deferred
         assert not request.frames_pending
         request.position = 0
         self.scheduler.pause(batch.rows[0])
@@ -106,6 +106,7 @@ class Simulation:
         request.steps.append(np.zeros(1))
 
     def _codec(self, request, batch):
+        assert not request.deferred
         codes, reason = request.take_frames()
         assert 0 < len(codes) <= 8
         request.deliver(codes, np.zeros(1920 * len(codes)), reason)
