@@ -1,7 +1,8 @@
 // The threads that share a caller's operators, and read the next weights in between.
 //
 // A step is hundreds of matmuls that each wait for memory. While the caller goes from one to the
-// next, ONNX Runtime's own threads would only spin, and leave memory idle for a seventh of the step.
+// next, ONNX Runtime's own threads would only spin, and leave memory idle for a seventh of the
+// step.
 #pragma once
 
 #include <functional>

@@ -57,7 +57,7 @@ class Rounder:
             levels, scales = _with_feedback(matrix, moments / balance / balance[:, None], self.form)
         rows = [len(part) for part in matrices]
         parts = (map(self._stored, torch.split(x, rows)) for x in (levels.to(torch.int8), scales))
-        return [Rounded.of(*pair, len(balance)) for pair in zip(*parts, strict=True)]
+        return [Rounded.of(a, b, len(balance)) for a, b in zip(*parts, strict=True)]
 
     def _stored(self, values: Tensor) -> Weight:
         with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
