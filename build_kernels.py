@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent
 LIBRARY, FAILURE = "libtalkport_kernels.so", "kernels_failure.txt"
 # A fused multiply-add would round otherwise on one instruction set than on another.
 FLAGS = "-std=c++17", "-O2", "-ffp-contract=off", "-fvisibility=hidden", "-Ikernels"
+_POSIX = ["-fPIC", "-pthread"]
 COMPILERS = ("clang++",) if os.name == "nt" else ("c++", "g++", "clang++")
 
 
@@ -39,7 +40,7 @@ def main(output: Path = ROOT / "engines", objects: Path = ROOT / "build" / "kern
 def build(library: Path, objects: Path) -> None:
     compiler = find_compiler()
     # Python looks for a DLL's own needs only beside it, so the C++ runtime goes inside.
-    compiling, linking = ([], ["-static"]) if targets_windows(compiler) else (["-fPIC"], [])
+    compiling, linking = ([], ["-static"]) if targets_windows(compiler) else (_POSIX, [])
     command = [*compiler, *FLAGS, *compiling]
     objects /= hashlib.sha256(ascii(command).encode()).hexdigest()[:8]
     objects.mkdir(parents=True, exist_ok=True)

@@ -70,7 +70,8 @@ def speak(
     script = _Script(tts, text)
     with contextlib.ExitStack() as stack:
         project = stack.enter_context(job) if job else None
-        stream = tts.open(script.text, **vars(options), retry=unheard, project=project)
+        given = vars(options) | {"retry": unheard, "look_ahead": unheard, "project": project}
+        stream = tts.open(script.text, **given)
         stack.enter_context(stream)
         sinks = []
         if outputs.file:

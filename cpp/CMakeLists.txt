@@ -104,6 +104,8 @@ if(UNIX AND NOT APPLE)
   # Hidden visibility alone would still export the standard library's templates.
   target_link_options(talkport PRIVATE
     "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map")
+  # The kernels' threads may outlive a model by some seconds, so dlclose must leave their code.
+  target_link_options(talkport PRIVATE "LINKER:-z,nodelete")
 endif()
 
 add_executable(talkport-speak tools/speak.cpp)

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -21,6 +22,8 @@ constexpr Index kMostAhead = 512 << 10;  // bytes, which a core's second-level c
 constexpr Index kAheadLines = 16;        // between two looks for work
 // A helper sleeps after this long without work. It is longer than Python takes between two steps.
 constexpr std::chrono::microseconds kPatience{1000};
+// After this long it ends, since its caller's thread may live on without ever calling again.
+constexpr std::chrono::seconds kRetirement{5};
 
 // A thread's tasks. It takes them from the front, and others take what is left from the back.
 class alignas(kLineBytes) Run {
@@ -72,6 +75,7 @@ class Team::Board {
     if (failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
+  bool retired() const { return retired_; }
   void dismiss() { post(kDismissed); }
 
   void help(Index thread) {
@@ -116,7 +120,8 @@ class Team::Board {
         relax(turn);
       } else {
         std::unique_lock<std::mutex> lock(mutex_);
-        posted_.wait(lock, [&] { return sleeping_ = true, state_ / kJob != job; });
+        const auto posted = [&] { return sleeping_ = true, state_ / kJob != job; };
+        if (!posted_.wait_for(lock, kRetirement, posted)) return retired_ = true, kDismissed;
       }
     }
   }
@@ -138,7 +143,7 @@ class Team::Board {
   const std::function<void(Index)>* task_ = nullptr;
   Bytes expected_;
   std::vector<Run> runs_;
-  alignas(kLineBytes) std::atomic<bool> sleeping_{false};
+  alignas(kLineBytes) std::atomic<bool> sleeping_{false}, retired_{false};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
   std::mutex mutex_;
@@ -152,13 +157,18 @@ Team& Team::of_this_thread(Index threads) {
   [[maybe_unused]] static const int once =
       pthread_atfork(nullptr, nullptr, [] { static_cast<void>(team.release()); });
 #endif
-  if (!team || team->board_->threads() != threads) team = std::make_unique<Team>(threads);
+  if (!team || team->board_->threads() != threads || team->board_->retired()) {
+    team = std::make_unique<Team>(threads);
+  }
   return *team;
 }
 
 // Helpers are never joined: on Windows, a thread that is ending cannot wait for another.
 Team::Team(Index threads) : board_(std::make_shared<Board>(threads)) {
-  for (Index i = 1; i < threads; ++i) std::thread(&Board::help, board_, i).detach();
+  try {
+    for (Index i = 1; i < threads; ++i) std::thread(&Board::help, board_, i).detach();
+  } catch (const std::system_error&) {  // the process may have no more, so the others do their work
+  }
 }
 
 Team::~Team() { board_->dismiss(); }

@@ -15,7 +15,7 @@ namespace tp::kernels {
 
 class Team {
  public:
-  // The calling thread's own, which ends with it. `threads` counts the caller.
+  // The calling thread's own, which ends with it or after a long rest. `threads` counts the caller.
   static Team& of_this_thread(Index threads);
 
   explicit Team(Index threads);

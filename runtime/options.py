@@ -157,6 +157,7 @@ class StreamOptions(SpeechOptions):
     """The keyword arguments of `Synthesizer.open`, which the program chooses and not its user."""
 
     retry: bool = False
+    look_ahead: bool = False
     by_sentence: bool = False
     fixed_voice: bool = False
     project: "Project | None" = None

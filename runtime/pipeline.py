@@ -169,7 +169,7 @@ class Pipeline:
         return iter([Take(join_chunks(chunks, self.audio), reasons[-1])])
 
     def _attempt(self, attempt: int) -> Iterator[Take]:
-        segments = self.segments
+        segments, outright = self.segments, self._options.look_ahead
         self._request = request = self._ahead.pop(segments.number, None) or self._new_request(
             segments.current, segments.prompt(), segments.number, attempt
         )
@@ -181,7 +181,7 @@ class Pipeline:
         def next_output() -> Output | None:
             if not self.inbox.seconds_left:
                 self._feed()
-            if not self._looked_ahead and (self._samples or self._options.retry):
+            if not self._looked_ahead and (self._samples or self._options.retry or outright):
                 self._look_ahead()  # which must not delay the first audio
             return None if request.outputs.empty() else request.outputs.get()
 
@@ -203,12 +203,12 @@ class Pipeline:
             request.finish("cancelled")
 
     def _look_ahead(self) -> None:
-        """Starts the next segments: outright if nobody is listening yet, and otherwise deferred."""
+        """Starts the next segments: outright with `look_ahead`, and otherwise deferred."""
         options, store, self._looked_ahead = self._options, self._store, True
         if options.raw or options.max_frames:  # one limit for all
             return
         rows = self._model.manifest.limits.max_batch - 1
-        if options.retry:
+        if options.look_ahead:
             most = _ROUNDS_AHEAD * rows
         else:  # its batches go by the clock, and that must not change what a seed says
             most = min(rows, _SEGMENTS_DEFERRED) if self._model.engine.batch_invariant else 0
@@ -217,7 +217,7 @@ class Pipeline:
             for number, (segment, prompt) in enumerate(following, self.segments.number + 1):
                 if not (number in self._ahead or (store and store.has(segment, number))):
                     request = self._ahead[number] = self._new_request(segment, prompt(), number, 0)
-                    request.ahead, request.deferred = True, not options.retry
+                    request.ahead, request.deferred = True, not options.look_ahead
                     if self.inbox.closed:  # too early to have seen this one
                         raise _Ended
                     self._model.worker.submit(request)

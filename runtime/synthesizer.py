@@ -120,6 +120,7 @@ class Synthesizer:
 
         Args:
             retry: Each chunk is a whole segment, which is tried again if it is cut.
+            look_ahead: Later segments take all the rows at once, and not only spare time.
             by_sentence: Each sentence is a segment.
             fixed_voice: A model that would invent a voice has the same one in every such stream.
             project: An open `Project`, which keeps each segment. It implies `retry`.
@@ -129,7 +130,7 @@ class Synthesizer:
     @_typed_as(SpeechOptions)
     def speak(self, text: str | Iterable[str], **options: Any) -> Speech:
         """All of the speech, with the options of `stream`. A segment that is cut is tried again."""
-        whole = replace(_speech_options(options), retry=True)
+        whole = replace(_speech_options(options), retry=True, look_ahead=True)
         with self._open(_text(text), whole) as stream:
             chunks, segments, start = list(stream), [], 0
         for chunk in chunks:

@@ -128,7 +128,7 @@ def test_python_attributes(bundles, tmp_path):
         (talkport.load, "bundle *threads *device *max_queue *max_wait *max_batch *thinker"),
         (
             talkport.Synthesizer.open,
-            f"text {OPTIONS} *retry *by_sentence *fixed_voice *project",
+            f"text {OPTIONS} *retry *look_ahead *by_sentence *fixed_voice *project",
         ),
         (talkport.Sampling, " ".join(f"*{name}" for name in SAMPLING.split())),
         (talkport.Synthesizer.speak, f"text {OPTIONS}"),

@@ -31,7 +31,7 @@ class Narration:
             raise InputError("A book is spoken by sentences, so it takes no --raw or --max-frames.")
         layout = options.layout or tts.manifest.voices.layouts[0]  # as for any whole text
         given = vars(replace(options, layout=layout, plain=True))
-        self._stream = tts.open(**given, by_sentence=True, project=project)
+        self._stream = tts.open(**given, by_sentence=True, look_ahead=True, project=project)
         self._folder, speed = project.folder, options.speed if pause_marks else None
         sentences, self._last_pause = list_sentences(
             book, self._stream, pronunciations, options.language or "auto", speed

@@ -60,6 +60,7 @@ class Scheduler(Generic[SomeTask]):
         self._steps = 0
         self.running: dict[int, SomeTask] = {}  # by row, in order of arrival
         self._pages: dict[int, int] = {}  # set aside for each running row
+        self._last_chunks: dict[int, int] = {}  # the step of each row's latest codec call
         self._prefilled, self._primed, self._decoded = 0, False, False  # in this round
 
     def add(self, request: SomeTask) -> None:
@@ -167,9 +168,10 @@ class Scheduler(Generic[SomeTask]):
 
         return [r for r in deferred if (relaxed and _has_ample(r.clock)) or rides_along(r)]
 
-    def _backlog_waits(self, request: SomeTask) -> bool:
-        """While its listener has ample audio, and another has not."""
-        if not (request.backlog and _has_ample(request.clock)):
+    def _backlog_waits(self, row: int) -> bool:
+        """While only other listeners are short of audio, it gets a chunk as often as they do."""
+        request, steps = self.running[row], self._steps - self._last_chunks.get(row, 0)
+        if not (request.backlog and steps < LARGEST_CHUNK and _has_ample(request.clock)):
             return False
         return not all(map(_has_ample, self._listeners()))
 
@@ -184,7 +186,7 @@ class Scheduler(Generic[SomeTask]):
             if request.codec_only:
                 priming.append(row)
             elif request.chunk_due:
-                due += [] if self._backlog_waits(request) else [row]
+                due += [] if self._backlog_waits(row) else [row]
             elif request.prefill_left:
                 prefilling.append(row)
             elif request.starved:
@@ -229,6 +231,7 @@ class Scheduler(Generic[SomeTask]):
         urgent = min(due, key=lambda row: self.running[row].clock.dry_at)
         rows = self._companions(urgent, due)
         self._decoded = True
+        self._last_chunks |= dict.fromkeys(rows, self._steps)
         self._primed |= any(self.running[row].codec_only for row in rows)
         return Batch("codec", rows)
 

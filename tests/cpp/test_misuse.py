@@ -124,7 +124,7 @@ def test_damaged_bundles(bundle, damaged):
         "bytes instead of": content("talker.onnx.data", lambda data: data[:-1]),
         "talker.onnx.data: it does not match": content("talker.onnx.data", flipped),
         "manifest.json: it does not match": field("limits/context", 500, sealed=False),
-        "format version 4": field("format_version", 4),
+        "format version 5": field("format_version", 5),
         "format_version is true": field("format_version", True),
         "'fifth', which this talkport does not know": field("family", "fifth"),
         "does not list ../codec.onnx": field("graphs/codec/file", "../codec.onnx"),

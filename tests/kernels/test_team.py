@@ -45,6 +45,14 @@ def test_closing_a_model_ends_them():
     wait_until(lambda: threads() <= before)
 
 
+def test_they_end_after_a_rest_and_come_back():
+    with talkport.load("demo", threads=3) as tts:
+        loaded, first = threads(), tts.speak("Hello.", seed=1)
+        wait_until(lambda: threads() <= loaded)
+        assert tts.speak("Hello.", seed=1).pcm == first.pcm
+        assert len(threads() - loaded) == 2
+
+
 def test_a_forked_child_starts_its_own(bundles):
     line = sys.executable, "-c", FORKING, bundles("demo", "int8")
     assert subprocess.check_output(line, text=True, timeout=60).split() == ["2", "2"]

@@ -100,7 +100,8 @@ def test_stock_onnx_runtime_runs_the_same_bundle(family, bundles, monkeypatch, p
             expected = stock.forced_logits(case.steps, **case.options)
         assert all(least < decibels < 200 for decibels in map(snr, expected, found))
     codes = load_recording(RECORDED / f"{family}.npz")[1][CODEC_CASE]["codes"][:20]
-    least = bounds[0][1]  # only the kernels round a 16-bit codec's activations
+    # Only the kernels round a 16-bit codec's activations: 84 dB, in each of some 25 matrices.
+    least = 100 if precision == "fp32" else 70
     assert least < snr(*(rig.decode(codes, 7) for rig in (stock, on_kernels))) < 200
 
 

@@ -7,6 +7,7 @@ bundle-N-voice-N   a tiny Qwen3-TTS Base bundle with random weights, a voice fil
 gpu-bundle-N       the preset qwen3-tts-wide in fp32 for TensorRT, which tests/engines/gpu and
                    tests/cpp run. Its engines are the simulator's placeholders.
 chat-bundle-N      the preset omni-chat with its thinker, in fp32 for the CPU
+int6-bundle-N      the preset qwen3-tts-wide at int6, whose codec is in 16 bits
 job-N              with the first of those, a text that was interrupted after two of its three
                    segments, what that release made of all of it, and a half-finished batch
 project-N          a book's project, made with the first of those in a voice that it invented, and
@@ -24,6 +25,7 @@ import talkport
 from talkport.engines import manifest
 from talkport.runtime import store
 from talkport.runtime.voices import voice
+from tests.cli.test_verify import failed_stages
 from tests.reference.chats import CHATS
 from tests.release.archives import STORED, unpack, unpack_triton_repository
 from tests.serving.triton.commands import write_repository
@@ -70,6 +72,13 @@ def test_a_stored_bundle_with_a_thinker_gives_upstreams_replies(tmp_path):
     with talkport.load(tmp_path / "bundle") as model:
         for messages, options, case in (turn for name in CHATS for turn in turns_of(name)):
             assert_equals_upstream(model.chat(messages, **options).result(), case)
+
+
+@pytest.mark.parametrize("kernels", ["", "off"])
+def test_a_stored_int6_bundle_computes_its_checkpoint(tmp_path, checkpoints, monkeypatch, kernels):
+    monkeypatch.setenv("TALKPORT_KERNELS", kernels)
+    unpack(tmp_path, "int6-bundle-4")
+    assert failed_stages(tmp_path / "bundle", checkpoints("qwen3-tts-wide")) == []
 
 
 OPTIONS = "-m", "bundle", "--layout", "whole", "--top-k", 0

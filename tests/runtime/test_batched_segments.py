@@ -82,7 +82,8 @@ def test_a_stream_that_looks_ahead_gives_the_same_audio(bundles, name, text, liv
         np.testing.assert_array_equal(heard(stream(tts)), one_by_one)
 
 
-def test_a_stream_that_looks_ahead_equals_speak(bundles):
+def test_a_stream_that_looks_ahead_equals_speak(bundles, monkeypatch):
+    monkeypatch.undo()  # the demo is far faster than real time, so its listener soon has ample
     with talkport.load(bundles("demo", "int8")) as tts:
         streamed = heard(paced(tts.stream(STORY, seed=1), tts))
         assert max(tts.status().batch_sizes) > 1
@@ -135,6 +136,12 @@ def test_the_lead_is_bounded_and_cancelling_frees_every_row(bundles, submitted, 
         wait_until(lambda: not (tts.status().rows_held or tts.status().queued))
 
 
+def test_a_whole_response_takes_only_rows_that_others_can_have(bundles, submitted):
+    with talkport.load(bundles("demo", "int8")) as tts, tts.open(STORY, retry=True) as stream:
+        next(stream)  # as the server opens it
+        assert [request.deferred for request in submitted] == [False, True, True, True]
+
+
 def test_text_that_comes_during_a_segment_is_looked_ahead_to(bundles, submitted):
     with talkport.load(bundles("demo", "int8")) as tts, tts.open(seed=1) as stream:
         stream.add_text("Hello world, it works.\n\nCall")
@@ -182,7 +189,7 @@ def test_ending_the_speech_ends_the_segments_that_were_started_ahead(bundles, mo
 
     monkeypatch.setattr(Worker, "submit", holding_back)
     with talkport.load(bundles("demo")) as tts:
-        with tts.open(STORY, retry=True) as stream:
+        with tts.open(STORY, retry=True, look_ahead=True) as stream:
             next(stream)
             assert [request.outcome for request in submitted] == ["stop"] + [None] * 9
         assert [request.outcome for request in submitted] == ["stop"] + ["cancelled"] * 9

@@ -128,7 +128,7 @@ def test_a_segment_is_found_with_the_speaker_that_it_goes_on_with(bundles, tmp_p
 def test_a_retake_counts_from_the_next_stream_on(demo, tmp_path):
     with (
         Project(tmp_path) as project,
-        demo.open(project=project, sampling=HOT) as stream,
+        demo.open(project=project, look_ahead=True, sampling=HOT) as stream,
     ):
         stream.add_segment("One."), stream.add_segment("Two.", 0.35), stream.finish()
         first = next(stream).audio.tolist()

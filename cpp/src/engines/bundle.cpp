@@ -5,7 +5,7 @@
 namespace tp {
 namespace {
 
-constexpr int64_t kBundleVersion = 3;
+constexpr int64_t kBundleVersion = 4;
 // Hashing gigabytes of weights would delay every start, so larger files are only sampled.
 constexpr int64_t kQuickHashBytes = 32 << 20;
 constexpr int64_t kSamples = 256, kSampleBytes = 4096;

@@ -108,14 +108,13 @@ def test_nothing_is_spent_on_it_while_another_listener_is_short():
     assert not any(request.position for request in first.open[1:])
 
 
-def test_a_backlog_is_not_decoded_at_another_listeners_cost():
-    machine = Machine(0.04)
+def test_beside_a_short_listener_a_backlog_is_decoded_at_that_ones_pace():
+    machine = Machine(0.06)
     first = machine.speak([400, 400])
-    machine.run(lambda: first.done)
-    backlogged, other = first.open[0], machine.speak([15])
-    assert backlogged.backlog
+    machine.run(lambda: first.done and first.open[0].frames_sent == 160)
+    backlogged, other = first.open[0], machine.speak([80])
     machine.run(lambda: other.open and other.open[0].finished)
-    assert backlogged.frames_sent <= 8  # the chunk that came before the other
+    assert backlogged.frames_sent - 160 == pytest.approx(80, abs=8)
 
 
 @given(
