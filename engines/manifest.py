@@ -12,7 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import replace
 
 FORMAT = "talkport-bundle"
-# 2 adds the paged KV cache, 3 the thinker, and 4 the int6 and int16 operators, as any new one would.
+# 2 adds the paged KV cache, 3 the thinker, and 4 int6 and int16. Any new operator raises it.
 FORMAT_VERSION = 4
 MANIFEST_FILE = "manifest.json"
 # It rises whenever the exporter's graphs or tokens change, so that the cache can tell old ones.
