@@ -118,7 +118,8 @@ void convolve(Call& call, const WinogradKernel& kernel, Index batch, Index lengt
   if (batch == 0 || length == 0) return;
   const std::vector<Tile> tiles = cut_tiles(length, kernel.frame_steps, kernel.dilation);
   // Narrow blocks stay in the cache whole. Wide ones cannot, and had better reread fewer weights.
-  const Index count = tiles.size(), size = Windows::kMost / (kernel.inputs <= 192 ? 2 : 1);
+  const Index count = tiles.size();
+  const Index size = Windows::kMost / (kernel.inputs <= 192 ? 3 : kernel.inputs <= 384 ? 2 : 1);
   const Index signal_blocks = divide_up(count, size), blocks = batch * signal_blocks;
   const Index task_panels =
       kWidestTile * divide_up(kernel.panels, kWidestTile * divide_up(kFewestTasks, blocks));

@@ -77,11 +77,7 @@ void convolve_panels(Index count, const FloatMatrix& matrix, const Windows& wind
       weights += inputs * kPanel;
     }
   }
-  for (Index row = 0; row < windows.count; ++row) {
-    for (int v = 0; v < kVectors; ++v) {
-      store(output, row, panel * kPanel + v * kLanes, totals[row * kVectors + v]);
-    }
-  }
+  store_rows<kVectors>(output, 0, windows.count, panel * kPanel, totals);
 }
 
 void convolve(const FloatMatrix& matrix, const Windows& windows, Span panels,

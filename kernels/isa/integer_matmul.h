@@ -60,7 +60,7 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
   const Index panel_bytes = matrix.panel_bytes, blocks = matrix.blocks;
   const uint8_t* const first_line = matrix.levels + panel * panel_bytes;
   const uint8_t* line = first_line;
-  Floats totals[kRows][kVectors]{};
+  Floats totals[kRows * kVectors]{};
   // A long signal is in no cache, and a narrow matrix leaves too little else to do meanwhile.
   for (int i = 0; kRows > 1 && i < kRows * kPanels; ++i) {
     const Index place = (row + i / kPanels) * output.width + (panel + i % kPanels) * kPanel;
@@ -112,14 +112,10 @@ void multiply_tile(const QuantizedMatrix& matrix, const RoundedRows& rows, Index
       Ints sum{};
       TALKPORT_UNROLL
       for (int chain = 0; chain < kChains; ++chain) sum += finish(sums[chain][r][v]);
-      totals[r][v] = add_block(totals[r][v], sum, load(own), row_blocks[r].scale);
+      totals[i] = add_block(totals[i], sum, load(own), row_blocks[r].scale);
     }
   }
-  for (int r = 0; r < kRows; ++r) {
-    for (int v = 0; v < kVectors; ++v) {
-      store(output, row + r, panel * kPanel + v * kLanes, totals[r][v]);
-    }
-  }
+  store_rows<kVectors>(output, row, kRows, panel * kPanel, totals);
 }
 
 // `multiply_tile` for a number of rows that is known only now.

@@ -41,6 +41,27 @@ TALKPORT_INLINE void store(const Output& output, Index row, Index column, Floats
   store(output.y + place, x, left);
 }
 
+// The same for `totals` [count, kVectors]. With few inputs, these checks would be much of the work.
+template <int kVectors>
+TALKPORT_INLINE void store_rows(const Output output, Index row, Index count, Index column,
+                                const Floats* totals) {
+  const bool whole = column + kVectors * kLanes <= output.width;
+  for (const Index end = row + count; row < end; ++row, totals += kVectors) {
+    if (!whole) {
+      for (int v = 0; v < kVectors; ++v) store(output, row, column + v * kLanes, totals[v]);
+      continue;
+    }
+    TALKPORT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      const Index place = row * output.width + column + v * kLanes;
+      Floats x = totals[v];
+      if (output.bias) x += load(output.bias + column + v * kLanes);
+      if (output.residual) x += load(output.residual + place);
+      store(output.y + place, x);
+    }
+  }
+}
+
 constexpr Index kLine = 64;  // bytes in a cache line, and in a row of a panel
 
 // What to fetch while a tile is multiplied: from `offset` bytes past its weights, `step` for a
