@@ -72,14 +72,14 @@ def run(engine: Engine, text: str, frames: int) -> Run:
             starts.append(arrivals[-1] - before)
     _, status, usage = os.wait4(process.pid, 0)
     reader.join()
-    frames = frames or round(received / FRAME_BYTES)
-    if status or round(received / FRAME_BYTES) != frames:
+    made = round(received / FRAME_BYTES)
+    if status or (frames and abs(made - frames) > frames // 10):  # an engine may force an early end
         messages = b"".join(line for _, line in log[-20:]).decode(errors="replace")
-        sys.exit(f"{messages}{engine.line[0]} made {received // FRAME_BYTES} of {frames} frames.")
+        sys.exit(f"{messages}{engine.line[0]} made {made} of {frames} frames.")
     loaded = next(when for when, line in log if engine.loaded in line)
-    rtf = (arrivals[-1] - loaded) / (frames * FRAME_SECONDS)
+    rtf = (arrivals[-1] - loaded) / (received / FRAME_BYTES * FRAME_SECONDS)
     waits = arrivals[0] - loaded, max(starts) - loaded, arrivals[0] - start
-    return Run(rtf, *waits, usage.ru_maxrss * 1024, frames)
+    return Run(rtf, *waits, usage.ru_maxrss * 1024, made)
 
 
 def engines(given: argparse.Namespace, bundle: Path, text: str, frames: int) -> dict[str, Engine]:
