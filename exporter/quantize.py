@@ -135,13 +135,13 @@ def round_blocks(blocks: Tensor, scales: Tensor, bits: int) -> Tensor:
 
 
 def pack_levels(signed: Tensor, bits: int) -> Tensor:
-    """uint8 [outputs, blocks, bytes]: the low bits first, and below 16 offset by half the range.
+    """uint8 [outputs, blocks, bytes]: offset by half the range, and the low bits first. Or int16.
 
     The kernels read 16 bits at a time from each half of a 32-bit lane. So at 6 bits, of 16 inputs
     the first 8 fill the low halves of three lanes, and the others their high halves.
     """
     if bits == 16:
-        return signed.short().view(torch.uint8)
+        return signed.short()
     levels = (signed.short() + (1 << (bits - 1))).to(torch.uint8)
     if bits != 6:
         return levels if bits == 8 else levels[..., 0::2] | (levels[..., 1::2] << 4)

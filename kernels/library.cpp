@@ -149,7 +149,7 @@ class NodeCall : public Call {
 // and the disk, out of the first request.
 void page_in(const Tensor& weight) {
   constexpr Index kPageBytes = 4096;
-  const Index bytes = weight.shape.count() * (weight.type == kFloat ? sizeof(float) : 1);
+  const Index bytes = weight.shape.count() * bytes_of(weight.type);
   const auto* start = static_cast<const volatile char*>(weight.data);
   for (Index at = 0; at < bytes; at += kPageBytes) static_cast<void>(start[at]);
 }

@@ -57,11 +57,13 @@ Matrices::Matrices(const Tensor& weights, const Tensor& scales, const Storage& s
     return;
   }
   const Index blocks = divide_up(inputs, block), groups = block * bits / 32;
+  const Shape lines{count_, panels_, blocks * groups, kPanel, bits == 16 ? 2 : 4};
   first_ = {format_of(bits, block),
             block,
             blocks,
             blocks * groups * kPanel * 4,
-            weights.as<uint8_t>({count_, panels_, blocks * groups, kPanel, 4}),
+            bits == 16 ? reinterpret_cast<const uint8_t*>(weights.as<int16_t>(lines))
+                       : weights.as<uint8_t>(lines),
             scales.as<float>({count_, panels_, blocks, kPanel})};
 }
 

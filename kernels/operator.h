@@ -22,11 +22,16 @@ enum class Type {
   kAny = 0,
   kFloat = 1,
   kUint8 = 2,
+  kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7
 };  // as ONNX numbers them
 
 constexpr Type kAny = Type::kAny, kFloat = Type::kFloat, kInt32 = Type::kInt32;
+
+constexpr Index bytes_of(Type type) {
+  return type == Type::kUint8 ? 1 : type == Type::kInt16 ? 2 : type == Type::kInt64 ? 8 : 4;
+}
 
 inline void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
@@ -75,6 +80,7 @@ class Shape {
 template <class T>
 constexpr Type kTypeOf = std::is_same_v<T, float>     ? Type::kFloat
                          : std::is_same_v<T, uint8_t> ? Type::kUint8
+                         : std::is_same_v<T, int16_t> ? Type::kInt16
                          : std::is_same_v<T, int32_t> ? Type::kInt32
                                                       : Type::kInt64;
 

@@ -33,7 +33,7 @@ class PanelStack(nn.Module):
     """`count` matrices that are given one below the other, each of whole panels if there are more.
 
     `weights` is float32 [count, panels, inputs, 16], or uint8 [count, panels, groups, 16, 4] with
-    `scales` [count, panels, blocks, 16].
+    `scales` [count, panels, blocks, 16]. 16-bit levels are int16 [count, panels, groups, 16, 2].
     """
 
     def __init__(self, stacked: Weight, count: int, form: Panels) -> None:
@@ -43,7 +43,7 @@ class PanelStack(nn.Module):
             return torch.unflatten(by_panel(w), 0, (count, -1))
 
         def lay_out_levels(levels: Tensor) -> Tensor:
-            return lay_out(levels.reshape(len(levels), -1, 4)).transpose(3, 4)
+            return lay_out(levels.reshape(len(levels), -1, 4 // levels.itemsize)).transpose(3, 4)
 
         self.scales: Constant | None
         if form.bits == 32:

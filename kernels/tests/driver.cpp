@@ -30,7 +30,7 @@ struct Owned {
   std::vector<char> bytes;
 
   Owned(Type type, const Shape& shape) : tensor{type, shape} {
-    const Index size = type == Type{} ? 0 : type == Type::kUint8 ? 1 : type == Type::kInt64 ? 8 : 4;
+    const Index size = type == Type{} ? 0 : bytes_of(type);
     bytes.assign(shape.count() * size, -1);  // as floats, NaN
     tensor.data = bytes.data();
   }

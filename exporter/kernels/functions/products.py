@@ -27,8 +27,7 @@ def linear(op: Body, x: Value, weights: Value, *optional: Value) -> Sequence[Val
         matrix = op.Flatten(op.Transpose(weights, perm=[0, 2, 1, 3]), axis=2)
         y = op.MatMul(rows, matrix)
     elif op.has("Int16"):
-        by_input = op.Transpose(_from_int16(op, weights, scales, op.size("inputs")), perm=[1, 0, 2])
-        y = op.MatMul(rows, op.Flatten(by_input, axis=1))
+        y = _int16_product(op, rows, weights, scales)
     else:
         y = _quantised_product(op, rows, weights, scales)
     y = op.Slice(y, [0], op.size("outputs"), [1])
@@ -73,13 +72,17 @@ def convolution(
     if op.has("Masked"):
         x = op.Where(op.Equal(op.Unsqueeze(optional[1], [2]), 0.0), 0.0, x)
     joined = op.Concat(op.Transpose(op.Squeeze(tail, [2]), perm=[0, 2, 1]), x, axis=1)
+    if op.has("Int16"):
+        y = op.Add(_as_product(op, joined, op.axis(x, 1), weights, optional[2], bias), bias)
+    else:
+        y = _as_convolution(op, joined, weights, bias)
+    return y, _as_signal(op, take_steps(op, joined, steps, op.axis(tail, 3)))
+
+
+def _as_convolution(op: Body, joined: Value, weights: Value, bias: Value) -> Any:
     if op.has("Winograd"):  # back to [panels, taps, inputs, 16]
         to_taps = winograd.powers().pinverse().tolist()
         weights = op.Einsum(to_taps, weights, equation="tp,pnio->ntio")
-    elif op.has("Int16"):
-        taps, channels = op.size("taps"), op.axis(tail, 1)
-        weights = _from_int16(op, weights, optional[2], op.Mul(taps, channels))
-        weights = op.Reshape(weights, op.Concat([0], taps, [-1, 16], axis=0))
     by_output = op.Concat([-1], op.axis(weights, 2), [1], op.axis(weights, 1), axis=0)
     kernel = op.Reshape(op.Transpose(weights, perm=[0, 3, 2, 1]), by_output)
     y = op.Conv(
@@ -88,8 +91,18 @@ def convolution(
         bias,
         dilations=op.attribute("dilations"),
     )
-    next_tail = take_steps(op, joined, steps, op.axis(tail, 3))
-    return op.Transpose(op.Squeeze(y, [2]), perm=[0, 2, 1]), _as_signal(op, next_tail)
+    return op.Transpose(op.Squeeze(y, [2]), perm=[0, 2, 1])
+
+
+def _as_product(
+    op: Body, joined: Value, length: Value, levels: Value, scales: Value, bias: Value
+) -> Any:
+    """Of one matrix with the inputs of all the taps, side by side."""
+    dilation = op.Gather(op.Constant(value_ints=op.attribute("dilations")), 1)
+    offsets = op.Mul(op.counting(op.size("taps")), dilation)
+    windows = op.Gather(joined, op.Add(op.Unsqueeze(op.counting(length), [1]), offsets), axis=1)
+    y = _int16_product(op, op.Reshape(windows, [0, 0, -1]), levels, scales)
+    return op.Slice(y, [0], op.Shape(bias), [2])
 
 
 def experts(
@@ -145,15 +158,15 @@ def _bits(op: Body) -> int:
     return 4 if op.has("Int4") else 8
 
 
-def _from_int16(op: Body, levels: Value, scales: Any, inputs: Value) -> Any:
-    """Floats [panels, inputs, 16]. The activations are then not rounded at all."""
-    pairs = op.Transpose(op.Reshape(levels, [-1, 16, 2, 2]), perm=[3, 0, 2, 1])
-    low, high = op.Gather(pairs, 0), op.Cast(op.Gather(pairs, 1), to=DataType.INT8)
-    whole = op.Add(op.Cast(low, to=DataType.FLOAT), op.Mul(op.Cast(high, to=DataType.FLOAT), 256.0))
-    by_block = op.Reshape(whole, op.Concat([-1], op.size("block"), [16], axis=0))
-    floats = op.Mul(by_block, op.Reshape(scales, [-1, 1, 16]))
-    by_panel = op.Reshape(floats, op.Concat(op.axis(scales, 1), [-1, 16], axis=0))
-    return op.Slice(by_panel, [0], inputs, [1])
+def _int16_product(op: Body, x: Value, levels: Value, scales: Any) -> Any:
+    """In floats. Each step on the weights is a copy that ONNX Runtime holds while it loads."""
+    blocks, columns = op.axis(scales, 2), op.Mul(op.axis(levels, 2), 2)
+    by_block = op.Concat(blocks, op.size("block"), [-1], axis=0)
+    by_input = op.Reshape(op.Transpose(levels, perm=[0, 2, 4, 1, 3]), by_block)
+    steps = op.Reshape(op.Transpose(scales, perm=[2, 0, 1, 3]), [0, 1, -1])
+    matrix = op.Flatten(op.Mul(op.Cast(by_input, to=DataType.FLOAT), steps), axis=2)
+    missing = op.Sub(columns, op.Shape(x, start=-1))
+    return op.MatMul(op.Pad(x, op.Concat([0], missing, axis=0), None, [-1]), matrix)
 
 
 def _in_whole_bytes(op: Body, levels: Value, scales: Value) -> tuple[Any, Any]:
