@@ -70,8 +70,9 @@ def speak(
     script = _Script(tts, text)
     with contextlib.ExitStack() as stack:
         project = stack.enter_context(job) if job else None
-        given = vars(options) | {"retry": unheard, "look_ahead": unheard, "project": project}
-        stream = tts.open(script.text, **given)
+        stream = tts.open(
+            script.text, **vars(options), retry=unheard, look_ahead=unheard, project=project
+        )
         stack.enter_context(stream)
         sinks = []
         if outputs.file:
