@@ -25,6 +25,12 @@ from tests.support import FAMILIES, contents, edit_json, run
 NAME, MODEL = "qwen3-tts-wide", "some/model"
 
 
+def exported(folder, export_revision=EXPORT_REVISION, **fields):
+    """The demo, passing for an export of today's unless it is told otherwise."""
+    shutil.copytree(DEMO_BUNDLE, folder)
+    return relabelled(folder, export_revision=export_revision, **fields)
+
+
 @pytest.fixture
 def place(tmp_path):
     return lambda ending: tmp_path / "cache" / f"{_cache_key(MODEL)}-{ending}"
@@ -32,15 +38,13 @@ def place(tmp_path):
 
 @pytest.fixture
 def cached(place):
-    return lambda ending, **fields: relabelled(
-        shutil.copytree(DEMO_BUNDLE, place(ending)), **fields
-    )
+    return lambda ending, **fields: exported(place(ending), **fields)
 
 
 @pytest.fixture
 def made(monkeypatch):
     """Stands for the exporter. The hub has no bundle."""
-    made = mock.Mock(side_effect=lambda _, folder, *a, **k: shutil.copytree(DEMO_BUNDLE, folder))
+    made = mock.Mock(side_effect=lambda _, folder, *a, **k: exported(folder))
     monkeypatch.setattr(cache, "run_export", made)
     monkeypatch.setattr(cache, "fetch_bundle", lambda name, destination: False)
     return made
