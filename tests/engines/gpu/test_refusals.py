@@ -99,7 +99,7 @@ def test_a_cpu_bundle_does_not_pretend_to_use_a_gpu(bundle):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": "cpu", "precision": "bf16"}, "Choose from: int8, fp32, int4"),
+        ({"target": "cpu", "precision": "bf16"}, "Choose from: int8, fp32, int6, int4"),
         ({"target": "tensorrt", "precision": "int4"}, "Choose from: bf16, fp16, fp32, int8"),
         ({"target": "cuda", "precision": "int8"}, "Choose from: bf16, fp16, fp32.$"),
         ({"target": "cpu", "device": 1}, "none are built"),
