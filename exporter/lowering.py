@@ -99,7 +99,7 @@ def encoder_lowering(target: Target, precision: Precision) -> Lowering:
 
 
 def codec_lowering(target: Target, precision: Precision) -> Lowering:
-    """At 8 bits a codec is audible. A CPU multiplies 16-bit integers twice as fast as floats."""
+    """At 8 bits a codec is audible. A CPU multiplies 16-bit integers faster than floats."""
     exact = talker_lowering(target, "fp32")
     if target != "cpu" or precision == "fp32":
         return exact
