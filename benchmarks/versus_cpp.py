@@ -75,12 +75,12 @@ def main() -> None:
 
     version = importlib.metadata.version("onnxruntime")
     linked = (BUILD / "cpp-onnxruntime" / "libonnxruntime.so.1").resolve()
-    if not linked.name.endswith(version) or not (BUILD / "cpp" / "talkport-bench").exists():
+    if not linked.name.endswith(version) or not (BUILD / "cpp-tested" / "talkport-bench").exists():
         sys.exit(f"The library is not built for ONNX Runtime {version}. Run `make benchmark-cpp`.")
     python = [sys.executable, "-m", "benchmarks.versus_cpp", bundle, "--python-only"]
     lines = {
         "Python": [*python, "--frames", frames, "--threads", threads],
-        "C++": [BUILD / "cpp" / "talkport-bench", bundle, text, frames, threads],
+        "C++": [BUILD / "cpp-tested" / "talkport-bench", bundle, text, frames, threads],
     }
     results: dict[str, list[dict[str, Any]]] = {name: [] for name in lines}
     for turn in range(arguments.rounds):

@@ -1,7 +1,7 @@
 # The ONNX Runtime operators in kernels/, as the target talkport_kernels.
 set(kernels "${CMAKE_CURRENT_SOURCE_DIR}/../kernels")
 file(GLOB sources CONFIGURE_DEPENDS "${kernels}/*.cpp" "${kernels}/isa/*.cpp")
-add_library(talkport_kernels STATIC ${sources})
+add_library(talkport_kernels OBJECT ${sources})
 target_include_directories(talkport_kernels PUBLIC "${kernels}")
 target_compile_definitions(talkport_kernels PRIVATE TALKPORT_BUILDING INTERFACE TALKPORT_WITH_KERNELS)
 # Unoptimised, they would be too slow even for a debug build.

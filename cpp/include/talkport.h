@@ -30,17 +30,19 @@ extern "C" {
 
 typedef enum talkport_status {
   TALKPORT_OK = 0,
-  TALKPORT_CANCELLED = 1,    /* the chunk callback asked to stop */
+  TALKPORT_CANCELLED = 1,    /* the stream was cancelled, or the chunk callback asked to stop */
   TALKPORT_INPUT_ERROR = 2,  /* an argument, the text, an option or a voice file cannot be used */
   TALKPORT_BUNDLE_ERROR = 3, /* the bundle is missing, damaged or too new */
   TALKPORT_ENGINE_ERROR = 4, /* a back end is unavailable, or a stage failed while running */
   TALKPORT_OUT_OF_MEMORY = 5,
   TALKPORT_CUT_SHORT = 6,            /* the speech was cut, and there was no `finish` to say so */
+  TALKPORT_NEED_TEXT = 7,            /* only from talkport_stream_read, and no failure */
+  TALKPORT_END = 8,                  /* likewise */
   TALKPORT_STATUS_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_status;
 
-/* One line on the calling thread's latest status other than TALKPORT_OK, or "" if there was none.
- * The library owns it, and it lasts until that thread's next such status. */
+/* One line on the calling thread's latest failure, or "" if there was none. The library owns it,
+ * and it lasts until that thread's next failure. */
 TALKPORT_API const char* talkport_last_error(void);
 
 /* The library's release, such as "0.1.0". It lasts for ever. */
@@ -48,8 +50,8 @@ TALKPORT_API const char* talkport_version(void);
 
 /* ---- Models ---- */
 
-/* A loaded bundle. Any thread may use it. It does one thing at a time: talkport_speak and
- * talkport_voice_load wait for each other. Separate models run side by side. */
+/* A loaded bundle. Any number of threads may use it at once. Its streams share one batch, and their
+ * readers take turns to compute it. Separate models run side by side. */
 typedef struct talkport_model talkport_model;
 
 /* Told of an ignored option, or of speech that was cut short, on the thread whose call caused it.
@@ -61,7 +63,8 @@ typedef struct talkport_load_options {
   int32_t threads; /* for a CPU bundle; by default one for each physical core that it may use */
   int32_t device;  /* for a GPU bundle: which GPU, counted from 0 */
   talkport_warning_callback on_warning; /* by default it prints to stderr; NULL is silence */
-  void* user;                           /* for on_warning, until the model is freed */
+  void* user;        /* for on_warning, until the model and its streams are freed */
+  int32_t max_batch; /* the most segments that are made at once; by default the bundle's */
 } talkport_load_options;
 
 /* Call as talkport_load_defaults(&options, sizeof options), before setting any field. */
@@ -72,7 +75,7 @@ TALKPORT_API void talkport_load_defaults(talkport_load_options* options, size_t 
 TALKPORT_API talkport_status talkport_load(const char* folder, const talkport_load_options* options,
                                            talkport_model** model);
 
-/* No other call may be using `model`. NULL is ignored. */
+/* No other call may be using `model`. Its open streams keep it loaded. NULL is ignored. */
 TALKPORT_API void talkport_model_free(talkport_model* model);
 
 /* In hertz, or 0 if `model` is NULL. */
@@ -92,7 +95,16 @@ typedef struct talkport_voice talkport_voice;
 TALKPORT_API talkport_status talkport_voice_load(talkport_model* model, const char* path,
                                                  talkport_voice** voice);
 
-/* No other call may be using `voice`. NULL is ignored. */
+/* The voice of `count` mono `samples` in [-1, 1], at `sample_rate` hertz. `transcript` is what they
+ * say; only for Qwen3-TTS may it be NULL. `*voice` is as for talkport_voice_load. */
+TALKPORT_API talkport_status talkport_voice_clone(talkport_model* model, const float* samples,
+                                                  size_t count, int32_t sample_rate,
+                                                  const char* transcript, talkport_voice** voice);
+
+/* Writes a voice file, which appears whole or not at all. */
+TALKPORT_API talkport_status talkport_voice_save(const talkport_voice* voice, const char* path);
+
+/* No other call may be using `voice`. Open streams keep what they need of it. NULL is ignored. */
 TALKPORT_API void talkport_voice_free(talkport_voice* voice);
 
 /* ---- Speech ---- */
@@ -101,7 +113,7 @@ TALKPORT_API void talkport_voice_free(talkport_voice* voice);
 typedef struct talkport_speak_options {
   size_t size;                 /* set by talkport_speak_defaults */
   const char* speaker;         /* one of talkport_speaker's, in any case */
-  const char* language;        /* one of talkport_language's, in any case */
+  const char* language;        /* one of talkport_language's, or a code such as "en-US" */
   const char* instruct;        /* how to speak, the scene, or the user's turn */
   const char* layout;          /* "whole" or "streamed": how the model is shown the text */
   const talkport_voice* voice; /* loaded for this bundle */
@@ -113,27 +125,34 @@ typedef struct talkport_speak_options {
   double predictor_top_p;
   int32_t top_k; /* 0 is no limit */
   int32_t predictor_top_k;
-  int32_t greedy;     /* other than 0: every code is an arg-max; 0 by default */
-  int32_t max_frames; /* replaces the limit that is otherwise derived from the text */
-  int32_t raw;        /* other than 0: the bare model, without Higgs's scene and punctuation */
+  int32_t greedy;     /* a flag, 0 by default: every code is an arg-max */
+  int32_t max_frames; /* for all segments; replaces the limit that is derived from the text */
+  double speed;       /* 0.25 to 4; the pitch stays as it is */
+  /* These are flags too. */
+  int32_t raw;         /* the bare model: no clean-up, splitting, trimming or retries */
+  int32_t plain;       /* the text is not a chatbot's Markdown, so its marks stay */
+  int32_t fresh_voice; /* an invented voice is not kept from one segment to the next */
+  int32_t retry;       /* each chunk is a whole segment, which is tried again if it is cut short */
 } talkport_speak_options;
 
 /* Call as talkport_speak_defaults(&options, sizeof options), before setting any field. */
 TALKPORT_API void talkport_speak_defaults(talkport_speak_options* options, size_t size);
 
-/* The next stretch of speech. It and its arrays last until the callback returns. A codec may lag
- * behind its codes, so either array can be empty. */
+/* The next stretch of speech. It and all that it points to last until the callback returns, or
+ * until its stream is read again or freed. Either array can be empty: a codec may lag behind its
+ * codes, and silence between segments is trimmed or added. */
 typedef struct talkport_chunk {
   const float* audio; /* [samples]: mono, in [-1, 1] */
   size_t samples;
   const int32_t* codes; /* [frames][codebooks] */
   size_t frames;
   size_t codebooks;
+  const char* text; /* of its segment, as far as that has come */
+  int32_t ends_segment;
 } talkport_chunk;
 
 /* Runs on the thread that called talkport_speak, which waits for it. Returns 0 to go on, or
- * anything else to cancel. It must not free the model or the voice, or leave by longjmp. If it
- * calls talkport_speak or talkport_voice_load on the same model, they fail. */
+ * anything else to cancel. It must not leave by longjmp. */
 typedef int (*talkport_chunk_callback)(const talkport_chunk* chunk, void* user);
 
 typedef enum talkport_finish {
@@ -146,12 +165,54 @@ typedef enum talkport_finish {
   TALKPORT_FINISH_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_finish;
 
-/* Speaks `text` as it is, in one piece, and returns after the last chunk. Bad input fails before
- * the first. `options` and `finish` may be NULL. The model stays usable whatever the status. */
+/* Speaks a `text` of any length, and returns after the last chunk. Bad input fails before the
+ * first. `options` and `finish` may be NULL. The model stays usable whatever the status. */
 TALKPORT_API talkport_status talkport_speak(talkport_model* model, const char* text,
                                             const talkport_speak_options* options,
                                             talkport_chunk_callback on_chunk, void* user,
                                             talkport_finish* finish);
+
+/* ---- Streams ---- */
+
+/* One speech, made from its first read on. Any thread may push text or cancel, and never waits for
+ * the speech, while one thread at a time reads. */
+typedef struct talkport_stream talkport_stream;
+
+/* A stream of the whole `text` or, if that is NULL, of the text that will be added. `options` may
+ * be NULL. On success the caller owns `*stream`; otherwise that is NULL. */
+TALKPORT_API talkport_status talkport_stream_open(talkport_model* model, const char* text,
+                                                  const talkport_speak_options* options,
+                                                  talkport_stream** stream);
+
+/* `size` more bytes of the text, cut anywhere, even inside a character. They need no zero byte.
+ * What the model cannot say fails a read, after the speech before it. */
+TALKPORT_API talkport_status talkport_stream_add_text(talkport_stream* stream, const char* text,
+                                                      size_t size);
+
+/* All the text so far is spoken, without waiting for more. A reader that has waited a moment after
+ * what looks like a sentence's end does this by itself. */
+TALKPORT_API talkport_status talkport_stream_flush(talkport_stream* stream);
+
+/* No more text will come. */
+TALKPORT_API talkport_status talkport_stream_finish(talkport_stream* stream);
+
+/* Computes, on this thread, until the stream has a chunk. The model's other streams that have been
+ * read move on with it. It returns:
+ *   TALKPORT_OK         with `*chunk`, which is otherwise NULL;
+ *   TALKPORT_NEED_TEXT  if it has waited `wait_ms` for more text; a negative wait has no limit;
+ *   TALKPORT_END        with `*finish`, after the last chunk;
+ *   or a failure, such as TALKPORT_CANCELLED, which every later read repeats.
+ * If `finish` is NULL, speech that was cut short ends in TALKPORT_CUT_SHORT. */
+TALKPORT_API talkport_status talkport_stream_read(talkport_stream* stream, int32_t wait_ms,
+                                                  const talkport_chunk** chunk,
+                                                  talkport_finish* finish);
+
+/* A read that is under way returns within a frame, a chunk of the codec or a piece of prefill, once
+ * it has had its turn. It is safe in any thread, but not in a signal handler. NULL is ignored. */
+TALKPORT_API void talkport_stream_cancel(talkport_stream* stream);
+
+/* Cancels it too. No other call may be using `stream`. NULL is ignored. */
+TALKPORT_API void talkport_stream_free(talkport_stream* stream);
 
 #ifdef __cplusplus
 }

@@ -2,10 +2,10 @@
 #ifndef TALKPORT_HPP
 #define TALKPORT_HPP
 
-#include <exception>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "talkport.h"
@@ -40,6 +40,7 @@ namespace detail {
 
 struct Free {
   void operator()(talkport_model* model) const noexcept { talkport_model_free(model); }
+  void operator()(talkport_stream* stream) const noexcept { talkport_stream_free(stream); }
   void operator()(talkport_voice* voice) const noexcept { talkport_voice_free(voice); }
 };
 
@@ -56,6 +57,43 @@ inline const char* c_string(const std::string& text) {
 
 // Set `options.voice = voice.get()` to speak with it.
 using Voice = std::unique_ptr<talkport_voice, detail::Free>;
+
+inline void save_voice(const Voice& voice, const std::string& path) {
+  detail::check(talkport_voice_save(voice.get(), detail::c_string(path)));
+}
+
+// Made by `Model::open`.
+class Stream {
+ public:
+  void add_text(std::string_view text) {
+    detail::check(talkport_stream_add_text(stream_.get(), text.data(), text.size()));
+  }
+  void flush() { detail::check(talkport_stream_flush(stream_.get())); }
+  void finish() { detail::check(talkport_stream_finish(stream_.get())); }
+  void cancel() noexcept { talkport_stream_cancel(stream_.get()); }
+
+  // The next chunk. Null once it has `ended`, or if it has waited `wait_ms` for more text.
+  const talkport_chunk* read(int32_t wait_ms = -1) {
+    const talkport_chunk* chunk = nullptr;
+    const talkport_status status = talkport_stream_read(stream_.get(), wait_ms, &chunk, &reason_);
+    ended_ = status != TALKPORT_OK && status != TALKPORT_NEED_TEXT;
+    if (ended_ && status != TALKPORT_END && status != TALKPORT_CANCELLED) detail::check(status);
+    return chunk;
+  }
+
+  // These two are for the thread that reads. After a cancel, the reason is TALKPORT_FINISH_NONE.
+  bool ended() const noexcept { return ended_; }
+  talkport_finish finish_reason() const noexcept { return reason_; }
+
+ private:
+  friend class Model;
+
+  explicit Stream(talkport_stream* stream) : stream_(stream) {}
+
+  std::unique_ptr<talkport_stream, detail::Free> stream_;
+  talkport_finish reason_ = TALKPORT_FINISH_NONE;
+  bool ended_ = false;
+};
 
 class Model {
  public:
@@ -75,32 +113,35 @@ class Model {
     return Voice(voice);
   }
 
-  // `on_chunk(const talkport_chunk&)` returns true to go on. After false, the result is
-  // TALKPORT_FINISH_NONE. What it throws ends the speech, and is thrown again from here.
-  template <class OnChunk>
-  talkport_finish stream(const std::string& text, const SpeakOptions& options, OnChunk&& on_chunk) {
-    struct Listener {
-      OnChunk& on_chunk;
-      std::exception_ptr thrown;
-    } listener{on_chunk, nullptr};
-    auto relay = [](const talkport_chunk* chunk, void* user) noexcept {
-      auto& target = *static_cast<Listener*>(user);
-      try {
-        return target.on_chunk(*chunk) ? 0 : 1;
-      } catch (...) {
-        target.thrown = std::current_exception();
-        return 1;
-      }
-    };
-    talkport_finish finish = TALKPORT_FINISH_NONE;
-    const talkport_status status =
-        talkport_speak(model_.get(), detail::c_string(text), &options, relay, &listener, &finish);
-    if (listener.thrown) std::rethrow_exception(listener.thrown);
-    if (status != TALKPORT_CANCELLED) detail::check(status);
-    return finish;
+  // `samples` are mono. Only Qwen3-TTS can do without a transcript.
+  Voice clone(const std::vector<float>& samples, int32_t sample_rate,
+              const std::string& transcript = "") {
+    talkport_voice* voice = nullptr;
+    detail::check(talkport_voice_clone(model_.get(), samples.data(), samples.size(), sample_rate,
+                                       detail::c_string(transcript), &voice));
+    return Voice(voice);
   }
 
-  Speech speak(const std::string& text, const SpeakOptions& options = {}) {
+  // For text that will be added, or for a whole one.
+  Stream open(const SpeakOptions& options = {}) { return open_stream(nullptr, options); }
+  Stream open(const std::string& text, const SpeakOptions& options = {}) {
+    return open_stream(detail::c_string(text), options);
+  }
+
+  // `on_chunk(const talkport_chunk&)` returns true to go on. After false, the result is
+  // TALKPORT_FINISH_NONE. What it throws ends the speech, and passes on from here.
+  template <class OnChunk>
+  talkport_finish stream(const std::string& text, const SpeakOptions& options, OnChunk&& on_chunk) {
+    Stream speech = open(text, options);
+    while (const talkport_chunk* chunk = speech.read()) {
+      if ((chunk->samples || chunk->frames) && !on_chunk(*chunk)) break;
+    }
+    return speech.finish_reason();
+  }
+
+  // A segment that is cut short is tried again.
+  Speech speak(const std::string& text, SpeakOptions options = {}) {
+    options.retry = 1;
     Speech speech;
     speech.finish = stream(text, options, [&](const talkport_chunk& chunk) {
       const size_t codes = chunk.frames * chunk.codebooks;
@@ -112,6 +153,12 @@ class Model {
   }
 
  private:
+  Stream open_stream(const char* text, const SpeakOptions& options) {
+    talkport_stream* stream = nullptr;
+    detail::check(talkport_stream_open(model_.get(), text, &options, &stream));
+    return Stream(stream);
+  }
+
   std::vector<std::string> names(const char* (*name_at)(const talkport_model*, size_t)) const {
     std::vector<std::string> all;
     while (const char* name = name_at(model_.get(), all.size())) all.emplace_back(name);

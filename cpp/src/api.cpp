@@ -1,30 +1,30 @@
-// talkport.h: checks pointers, takes turns on a model, and turns exceptions into statuses.
+// talkport.h: checks pointers, and turns exceptions into statuses.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstring>
-#include <mutex>
 #include <random>
-#include <thread>
 
-#include "runtime/synthesizer.h"
+#include "engines/cores.h"
+#include "runtime/stream.h"
+#include "runtime/voices/cloning.h"
 #include "talkport.h"
 
 struct talkport_model {
-  talkport_model(const tp::Path& folder, const talkport_load_options& options)
-      : synthesizer(folder, options.threads, options.device, [options](const std::string& message) {
-          if (options.on_warning) options.on_warning(message.c_str(), options.user);
-        }) {}
-
-  tp::Synthesizer synthesizer;
-  std::mutex mutex;
-  std::atomic<std::thread::id> holder{std::thread::id()};
+  std::shared_ptr<tp::Model> shared;  // with its streams
+  int threads;
 };
 
 struct talkport_voice {
-  tp::Reference reference;
-  std::string structure_sha256;  // of the bundle that it was made ready for
+  std::shared_ptr<const tp::Reference> reference;
+  // Of the bundle that it was made ready for.
+  std::string structure_sha256, source_name, fingerprint;
+  int64_t codebooks;
+};
+
+struct talkport_stream : tp::Stream {
+  using Stream::Stream;
 };
 
 namespace tp {
@@ -88,26 +88,21 @@ Options read_options(const Options* given, void (*set_defaults)(Options*, size_t
   return options;
 }
 
-// One thread's hold on a model.
-class Turn {
- public:
-  explicit Turn(talkport_model& model) : model_(model) {
-    if (model.holder == std::this_thread::get_id()) {
-      throw input_error(
-          {"A callback used the model that called it. Wait until that call returns."});
-    }
-    model.mutex.lock();
-    model.holder = std::this_thread::get_id();
-  }
-  Turn(const Turn&) = delete;
-  ~Turn() {
-    model_.holder = std::thread::id();
-    model_.mutex.unlock();
-  }
+talkport_voice* new_voice(Model& model, Reference reference) {
+  model.prime(reference);
+  const Manifest& manifest = model.manifest();
+  return new talkport_voice{std::make_shared<const Reference>(std::move(reference)),
+                            manifest.structure_sha256, manifest.source_name, manifest.fingerprint,
+                            manifest.audio.codebooks()};
+}
 
- private:
-  talkport_model& model_;
-};
+// For the calls that take nothing but a stream.
+talkport_status push(talkport_stream* stream, void (Inbox::*put)()) {
+  return guarded([&] {
+    require_argument(stream, "stream");
+    (stream->inbox().*put)();
+  });
+}
 
 uint64_t fresh_seed() noexcept {
   try {
@@ -132,8 +127,9 @@ const char* talkport_last_error() { return tp::last_error.c_str(); }
 const char* talkport_version() { return TALKPORT_VERSION; }
 
 void talkport_load_defaults(talkport_load_options* options, size_t size) {
-  tp::write_defaults({0, TALKPORT_DEFAULT, TALKPORT_DEFAULT, tp::print_warning, nullptr}, options,
-                     size);
+  tp::write_defaults(
+      {0, TALKPORT_DEFAULT, TALKPORT_DEFAULT, tp::print_warning, nullptr, TALKPORT_DEFAULT},
+      options, size);
 }
 
 talkport_status talkport_load(const char* folder, const talkport_load_options* options,
@@ -142,24 +138,30 @@ talkport_status talkport_load(const char* folder, const talkport_load_options* o
     tp::require_argument(model, "model");
     *model = nullptr;
     tp::require_argument(folder, "folder");
-    *model =
-        new talkport_model(std::filesystem::u8path(folder),
-                           tp::read_options(options, talkport_load_defaults, tp::kFirstLoadSize));
+    const auto chosen = tp::read_options(options, talkport_load_defaults, tp::kFirstLoadSize);
+    const tp::Warn warn = [chosen](const std::string& message) {
+      if (chosen.on_warning) chosen.on_warning(message.c_str(), chosen.user);
+    };
+    const auto open = [&](const tp::Bundle& bundle) {
+      return tp::open_engine(bundle, chosen, warn);
+    };
+    *model = new talkport_model{
+        std::make_shared<tp::Model>(std::filesystem::u8path(folder), open, warn), chosen.threads};
   });
 }
 
 void talkport_model_free(talkport_model* model) { delete model; }
 
 int32_t talkport_sample_rate(const talkport_model* model) {
-  return model ? model->synthesizer.manifest().audio.sample_rate : 0;
+  return model ? model->shared->manifest().audio.sample_rate : 0;
 }
 
 const char* talkport_speaker(const talkport_model* model, size_t index) {
-  return model ? tp::name_at(model->synthesizer.manifest().voices.speakers, index) : nullptr;
+  return model ? tp::name_at(model->shared->manifest().voices.speakers, index) : nullptr;
 }
 
 const char* talkport_language(const talkport_model* model, size_t index) {
-  return model ? tp::name_at(model->synthesizer.manifest().voices.languages, index) : nullptr;
+  return model ? tp::name_at(model->shared->manifest().voices.languages, index) : nullptr;
 }
 
 talkport_status talkport_voice_load(talkport_model* model, const char* path,
@@ -169,9 +171,36 @@ talkport_status talkport_voice_load(talkport_model* model, const char* path,
     *voice = nullptr;
     tp::require_argument(model, "model");
     tp::require_argument(path, "path");
-    const tp::Turn turn(*model);
-    *voice = new talkport_voice{model->synthesizer.open_voice(std::filesystem::u8path(path)),
-                                model->synthesizer.manifest().structure_sha256};
+    tp::Model& shared = *model->shared;
+    *voice =
+        tp::new_voice(shared, tp::read_voice(std::filesystem::u8path(path), shared.manifest()));
+  });
+}
+
+talkport_status talkport_voice_clone(talkport_model* model, const float* samples, size_t count,
+                                     int32_t sample_rate, const char* transcript,
+                                     talkport_voice** voice) {
+  return tp::guarded([&] {
+    tp::require_argument(voice, "voice");
+    *voice = nullptr;
+    tp::require_argument(model, "model");
+    tp::require_argument(samples || !count, "samples");
+    const int threads = model->threads > 0 ? model->threads : tp::default_threads();
+    const tp::Clip clip{samples, count, sample_rate};
+    tp::Model& shared = *model->shared;
+    *voice = tp::new_voice(shared, tp::clone_voice(shared.bundle, clip, transcript, threads));
+  });
+}
+
+talkport_status talkport_voice_save(const talkport_voice* voice, const char* path) {
+  return tp::guarded([&] {
+    tp::require_argument(voice, "voice");
+    tp::require_argument(path, "path");
+    const std::string bytes = tp::encode_voice(*voice->reference, voice->source_name,
+                                               voice->fingerprint, voice->codebooks);
+    if (tp::write_file(std::filesystem::u8path(path), bytes)) return;
+    throw tp::input_error({"Cannot write ", path,
+                           ". Check that its folder exists, its permissions and its free space."});
   });
 }
 
@@ -181,7 +210,7 @@ void talkport_speak_defaults(talkport_speak_options* options, size_t size) {
   talkport_speak_options defaults{};
   defaults.seed = tp::fresh_seed();
   defaults.temperature = defaults.top_p = defaults.repetition_penalty = TALKPORT_DEFAULT;
-  defaults.predictor_temperature = defaults.predictor_top_p = TALKPORT_DEFAULT;
+  defaults.predictor_temperature = defaults.predictor_top_p = defaults.speed = TALKPORT_DEFAULT;
   defaults.top_k = defaults.predictor_top_k = defaults.max_frames = TALKPORT_DEFAULT;
   tp::write_defaults(defaults, options, size);
 }
@@ -191,25 +220,78 @@ talkport_status talkport_speak(talkport_model* model, const char* text,
                                talkport_chunk_callback on_chunk, void* user,
                                talkport_finish* finish) {
   if (finish) *finish = TALKPORT_FINISH_NONE;
-  return tp::guarded([&] {
-    tp::require_argument(model, "model");
+  talkport_stream* opened = nullptr;
+  talkport_status status = tp::guarded([&] {
     tp::require_argument(text, "text");
     tp::require_argument(on_chunk, "on_chunk");
+  });
+  if (status == TALKPORT_OK) status = talkport_stream_open(model, text, options, &opened);
+  const std::unique_ptr<talkport_stream> stream(opened);
+  for (const talkport_chunk* chunk = nullptr; status == TALKPORT_OK;) {
+    status = talkport_stream_read(opened, 0, &chunk, finish);
+    if (!chunk || !(chunk->samples || chunk->frames)) continue;
+    status = tp::guarded([&] {
+      if (on_chunk(chunk, user) == 0) return;
+      throw tp::Error(TALKPORT_CANCELLED, {"The chunk callback cancelled the speech."});
+    });
+  }
+  return status == TALKPORT_END ? TALKPORT_OK : status;
+}
+
+talkport_status talkport_stream_open(talkport_model* model, const char* text,
+                                     const talkport_speak_options* options,
+                                     talkport_stream** stream) {
+  return tp::guarded([&] {
+    tp::require_argument(stream, "stream");
+    *stream = nullptr;
+    tp::require_argument(model, "model");
     const auto chosen = tp::read_options(options, talkport_speak_defaults, tp::kFirstSpeakSize);
     const talkport_voice* voice = chosen.voice;
-    if (voice && voice->structure_sha256 != model->synthesizer.manifest().structure_sha256) {
+    if (voice && voice->structure_sha256 != model->shared->manifest().structure_sha256) {
       throw tp::input_error(
           {"The voice was loaded for another bundle. Load its file for this one."});
     }
-    const tp::Turn turn(*model);
-    const talkport_finish reason = model->synthesizer.speak(
-        text, chosen, voice ? &voice->reference : nullptr,
-        [&](const talkport_chunk& chunk) { return on_chunk(&chunk, user) == 0; });
-    if (!reason) throw tp::Error(TALKPORT_CANCELLED, {"The chunk callback cancelled the speech."});
+    *stream = new talkport_stream(model->shared, text, chosen, voice ? voice->reference : nullptr);
+  });
+}
+
+talkport_status talkport_stream_add_text(talkport_stream* stream, const char* text, size_t size) {
+  return tp::guarded([&] {
+    tp::require_argument(stream, "stream");
+    tp::require_argument(text || !size, "text");
+    stream->inbox().add_text({text, size});
+  });
+}
+
+talkport_status talkport_stream_flush(talkport_stream* stream) {
+  return tp::push(stream, &tp::Inbox::flush);
+}
+
+talkport_status talkport_stream_finish(talkport_stream* stream) {
+  return tp::push(stream, &tp::Inbox::finish);
+}
+
+talkport_status talkport_stream_read(talkport_stream* stream, int32_t wait_ms,
+                                     const talkport_chunk** chunk, talkport_finish* finish) {
+  if (finish) *finish = TALKPORT_FINISH_NONE;
+  talkport_status outcome = TALKPORT_OK;
+  const talkport_status failure = tp::guarded([&] {
+    tp::require_argument(chunk, "chunk");
+    *chunk = nullptr;
+    tp::require_argument(stream, "stream");
+    outcome = stream->read(wait_ms < 0 ? INFINITY : wait_ms / 1e3, *chunk);
+    if (outcome != TALKPORT_END) return;
     if (finish) {
-      *finish = reason;
-    } else if (reason != TALKPORT_FINISH_STOP && reason != TALKPORT_FINISH_MAX_FRAMES) {
+      *finish = stream->reason();
+    } else if (tp::is_cut_short(stream->reason())) {
       throw tp::Error(TALKPORT_CUT_SHORT, {"The speech was cut short. A finish says why."});
     }
   });
+  return failure == TALKPORT_OK ? outcome : failure;
 }
+
+void talkport_stream_cancel(talkport_stream* stream) {
+  if (stream) stream->cancel();
+}
+
+void talkport_stream_free(talkport_stream* stream) { delete stream; }

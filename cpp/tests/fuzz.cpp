@@ -70,12 +70,45 @@ void mutate(std::string& bytes, size_t reach, std::mt19937& random) {
   }
 }
 
+std::string without_spaces(const std::string& text) {
+  return tp::Pattern(R"(\s)").replace(text, "");
+}
+
+// Any fragments must give the segments of the whole text. Plain text must lose no character.
+void check_splitting(const std::string& text, std::mt19937& random) {
+  tp::SplitOptions options;
+  const double longest = 5 + random() % 80;
+  options.length = [=](std::string_view part) { return tp::count_characters(part) / longest; };
+  options.streamed = random() % 2, options.by_sentence = random() % 2;
+  options.plain = random() % 2, options.raw = random() % 8 == 0;
+  options.tags = {{"*cough*", {1}}, {"[laugh]", {2}}};
+  options.warn = [](const std::string&) {};
+  std::vector<std::optional<std::string>> fragments = {""};
+  for (size_t done = 0; done < text.size(); done += fragments.back()->size())
+    fragments.push_back(text.substr(done, 1 + random() % 9));
+  const auto joined = [&](const std::vector<tp::TextSegment>& parts) {
+    std::string all;
+    for (const auto& part : parts)
+      all += part.text + (part.pause ? tp::join({"\n", *part.pause}) : "");
+    return all;
+  };
+  const auto whole = split_text({text}, options);
+  std::string said;
+  for (const auto& segment : whole) said += segment.text;
+  const bool lost =
+      options.plain && without_spaces(tp::clean(said)) != without_spaces(tp::clean(text));
+  if (lost || joined(whole) != joined(split_text(fragments, options)))
+    throw std::logic_error(
+        tp::join({lost ? "Lost: " : "Differs: ", tp::Json::quote(text), " ", longest, " ",
+                  options.streamed, options.by_sentence, options.plain, options.raw}));
+}
+
 void parse(const std::string& kind, const std::string& bytes, const tp::Manifest& manifest,
-           const tp::Tokenizer& tokenizer) {
+           const tp::Tokenizer& tokenizer, std::mt19937& random) {
   if (kind == "manifest") {
     const tp::Manifest parsed(Json::parse(bytes));
     tp::lay_out_qwen3_tts(
-        {"Hi.", parsed.voices.default_speaker, "auto", "", "whole", nullptr, true},
+        {"Hi.", parsed.voices.default_speaker, "auto", "", "whole", nullptr, true, true, {}},
         {parsed, tokenizer});
   } else if (kind == "tokenizer") {
     tp::Tokenizer(Json::parse(bytes)).encode("Hello there,\n\n  wörld 123 你好!");
@@ -87,9 +120,9 @@ void parse(const std::string& kind, const std::string& bytes, const tp::Manifest
                                               : array.second.floats().size();
     }
   } else {
-    const std::string text = tp::check_text(bytes.c_str(), "text", 1000);
-    tp::is_blank(text);
-    tp::budget_seconds(text);
+    const std::string text = tp::check_text(bytes, "text", 2000);
+    check_splitting(text, random);
+    tp::kBudgetPace.seconds(text);
     tokenizer.encode(tp::fold_case(tp::strip(text)));
   }
 }
@@ -107,7 +140,7 @@ std::string fuzz(const Json& job) {
     for (int changes = 1 + random() % 4 / 3; changes > 0; --changes)
       mutate(bytes, job["reach"].integer(1, INT32_MAX), random);
     try {
-      parse(job["kind"].text(), bytes, bundle.manifest, tokenizer);
+      parse(job["kind"].text(), bytes, bundle.manifest, tokenizer, random);
       ++accepted;
     } catch (const tp::Malformed&) {
       ++refused;

@@ -26,14 +26,6 @@ static int count(const talkport_chunk* chunk, void* cancel_at) {
   return cancel_at && chunks == *(int*)cancel_at;
 }
 
-static int reenter(const talkport_chunk* chunk, void* path) {
-  talkport_voice* voice;
-  (void)chunk;
-  REFUSED(talkport_speak(model, "Hi.", NULL, count, NULL, NULL), "callback");
-  REFUSED(talkport_voice_load(model, path, &voice), "callback");
-  return 1;
-}
-
 static talkport_speak_options fresh(void) {
   talkport_speak_options options;
   talkport_speak_defaults(&options, sizeof options);
@@ -45,11 +37,21 @@ static talkport_speak_options defaults(void) {
   options.seed = 1; /* with some seeds, the model stops before max_frames */
   options.top_k = 5;
   options.max_frames = 6;
+  options.raw = 1;
   return options;
 }
 
 static talkport_status say(const char* text, talkport_speak_options options) {
   return talkport_speak(model, text, &options, count, NULL, NULL);
+}
+
+static int reenter(const talkport_chunk* chunk, void* path) {
+  talkport_voice* voice;
+  (void)chunk;
+  EXPECT(say("Hi.", defaults()) == TALKPORT_OK);
+  EXPECT(talkport_voice_load(model, path, &voice) == TALKPORT_OK);
+  talkport_voice_free(voice);
+  return 1;
 }
 
 static void null_arguments(const char* folder, const char* voice_file) {
@@ -107,6 +109,12 @@ static void bad_options(const char* folder) {
   load.threads = 1;
   load.device = 0;
   REFUSED(talkport_load(folder, &load, &other), "exported for the CPU");
+  load.device = TALKPORT_DEFAULT;
+  load.max_batch = 0;
+  REFUSED(talkport_load(folder, &load, &other), "max_batch is 0");
+  options = defaults();
+  options.speed = NAN;
+  REFUSED(say("Hi.", options), "speed is");
   options = defaults();
   options.temperature = NAN;
   REFUSED(say("Hi.", options), "temperature is");
@@ -125,6 +133,63 @@ static void cancellation(char* voice_file) {
   EXPECT(talkport_speak(model, "Hi.", NULL, reenter, voice_file, NULL) == TALKPORT_CANCELLED);
   EXPECT(talkport_speak(model, "Hi.", &options, count, NULL, &finish) == TALKPORT_OK);
   EXPECT(finish == TALKPORT_FINISH_MAX_FRAMES);
+}
+
+static void bad_streams(void) {
+  const talkport_speak_options options = defaults();
+  talkport_stream* stream = (talkport_stream*)model;
+  const talkport_chunk* chunk;
+  REFUSED(talkport_stream_open(NULL, NULL, NULL, &stream), "model is NULL");
+  EXPECT(!stream);
+  REFUSED(talkport_stream_open(model, NULL, NULL, NULL), "stream is NULL");
+  REFUSED(talkport_stream_open(model, " ", NULL, &stream), "text is empty");
+  REFUSED(talkport_stream_add_text(NULL, "a", 1), "stream is NULL");
+  REFUSED(talkport_stream_flush(NULL), "stream is NULL");
+  REFUSED(talkport_stream_finish(NULL), "stream is NULL");
+  REFUSED(talkport_stream_read(NULL, 0, &chunk, NULL), "stream is NULL");
+  talkport_stream_cancel(NULL);
+  talkport_stream_free(NULL);
+
+  EXPECT(talkport_stream_open(model, NULL, &options, &stream) == TALKPORT_OK);
+  REFUSED(talkport_stream_read(stream, 0, NULL, NULL), "chunk is NULL");
+  REFUSED(talkport_stream_add_text(stream, NULL, 1), "text is NULL");
+  EXPECT(talkport_stream_add_text(stream, NULL, 0) == TALKPORT_OK);
+  EXPECT(talkport_stream_read(stream, 2, &chunk, NULL) == TALKPORT_NEED_TEXT && !chunk);
+  EXPECT(talkport_stream_add_text(stream, "Hi \xe4", 4) == TALKPORT_OK);
+  REFUSED(talkport_stream_add_text(stream, "no", 2), "not valid UTF-8");
+  EXPECT(talkport_stream_add_text(stream, "\xbd\xa0\xe5", 3) == TALKPORT_OK);
+  REFUSED(talkport_stream_finish(stream), "ends inside a character");
+  REFUSED(talkport_stream_add_text(stream, "a", 1), "is finished");
+  EXPECT(talkport_stream_read(stream, 0, &chunk, NULL) == TALKPORT_OK);
+  EXPECT(!strcmp(chunk->text, "Hi \xe4\xbd\xa0"));
+  talkport_stream_free(stream);
+
+  EXPECT(talkport_stream_open(model, NULL, NULL, &stream) == TALKPORT_OK);
+  EXPECT(talkport_stream_finish(stream) == TALKPORT_OK);
+  for (int i = 0; i < 2; ++i) REFUSED(talkport_stream_read(stream, -1, &chunk, NULL), "is empty");
+  talkport_stream_free(stream);
+}
+
+static void bad_clips(void) {
+  static float clip[4000];
+  talkport_voice* voice = (talkport_voice*)model;
+  REFUSED(talkport_voice_clone(NULL, clip, 4000, 16000, NULL, &voice), "model is NULL");
+  EXPECT(!voice);
+  REFUSED(talkport_voice_clone(model, NULL, 4000, 16000, NULL, &voice), "samples is NULL");
+  REFUSED(talkport_voice_clone(model, clip, 4000, 16000, NULL, NULL), "voice is NULL");
+  REFUSED(talkport_voice_clone(model, clip, 4000, -1, NULL, &voice), "rate of -1");
+  REFUSED(talkport_voice_clone(model, NULL, 0, 16000, NULL, &voice), "lasts 0 s");
+  REFUSED(talkport_voice_clone(model, clip, (size_t)-1, 16000, NULL, &voice), "lasts");
+  REFUSED(talkport_voice_clone(model, clip, 4000, 16000, NULL, &voice), "is silent");
+  clip[9] = INFINITY;
+  REFUSED(talkport_voice_clone(model, clip, 4000, 16000, NULL, &voice), "NaN or infinity");
+  clip[9] = 0.5f;
+  REFUSED(talkport_voice_clone(model, clip, 4000, 16000, "\xff", &voice), "not valid UTF-8");
+  EXPECT(talkport_voice_clone(model, clip, 4000, 16000, "Hi.", &voice) == TALKPORT_OK);
+  REFUSED(talkport_voice_save(NULL, "a"), "voice is NULL");
+  REFUSED(talkport_voice_save(voice, NULL), "path is NULL");
+  REFUSED(talkport_voice_save(voice, "no such folder/a.voice"), "Cannot write");
+  talkport_voice_free(voice);
 }
 
 static void voice_outlives_its_model(const char* voice_file, const char* other_folder) {
@@ -173,6 +238,8 @@ int main(int argc, char** argv) {
   bad_options(argv[1]);
   EXPECT(chunks == 0);
   cancellation(argv[2]);
+  bad_streams();
+  bad_clips();
   unnoticed_cut(argv[3], &options);
   voice_outlives_its_model(argv[2], argv[3]);
   talkport_model_free(model);

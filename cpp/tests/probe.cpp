@@ -2,6 +2,8 @@
 
 #include <iostream>
 
+#include "talkport.hpp"
+
 namespace probe {
 
 std::string hex(const void* data, size_t size) {
@@ -22,15 +24,21 @@ int main() {
       {"prompt", probe::prompt},     {"tokenize", probe::tokenize},
       {"simulate", probe::simulate}, {"check_engine", probe::check_engine},
       {"fuzz", probe::fuzz},         {"host", probe::host},
-      {"launch", probe::launch}};
+      {"launch", probe::launch},     {"interleave", probe::interleave},
+      {"clone", probe::clone},       {"schedule", probe::schedule},
+      {"split", probe::split},       {"shape", probe::shape}};
+  const auto failure = [](int status, const std::string& message) {
+    return tp::join({"\"status\": ", status, ", \"message\": ", probe::hex(message)});
+  };
   for (std::string line; std::getline(std::cin, line);) {
     const tp::Json job = tp::Json::parse(line);
     std::string answer;
     try {
       answer = "\"status\": 0, " + commands.at(job["do"].text())(job);
     } catch (const tp::Error& error) {
-      answer = tp::join({"\"status\": ", static_cast<int>(error.status),
-                         ", \"message\": ", probe::hex(std::string(error.what()))});
+      answer = failure(error.status, error.what());
+    } catch (const talkport::Error& error) {
+      answer = failure(error.status(), error.what());
     }
     std::cout << "{" << answer << "}" << std::endl;
   }

@@ -9,9 +9,8 @@
 #include "engines/gpu/records.h"
 #include "engines/gpu/worker.h"
 #include "probe.h"
-#include "runtime/codec.h"
-#include "runtime/frames.h"
-#include "runtime/self_check.h"
+#include "runtime/stream.h"
+#include "talkport.hpp"
 
 namespace probe {
 namespace {
@@ -51,6 +50,8 @@ class SimulatedDevice : public tp::Device {
 
   std::vector<tp::Launch> queue;
   int captures = 0;
+  tp::Ints batches;     // of the talker's steps
+  std::string swapped;  // an input whose first two rows trade places
   size_t free_bytes = 0;
   bool refuses_capture = false, keeps_state = false;
 
@@ -73,7 +74,7 @@ class SimulatedBackend : public tp::Backend {
         throw tp::engine_error({name, " is not aligned."});
     }
     if (!graph.profiles.empty()) {
-      const tp::Profile& profile = graph.profiles[tp::choose_profile(graph, binding.extent.length)];
+      const tp::Profile& profile = graph.profiles[tp::choose_profile(graph, binding.extent)];
       const auto outside = [](const auto& sizes, int64_t size) {
         return sizes && (size < (*sizes)[0] || size > (*sizes)[2]);
       };
@@ -82,11 +83,24 @@ class SimulatedBackend : public tp::Backend {
         throw tp::engine_error({"The pages are outside the profile."});
     }
     const tp::Launch launch = sessions_.at(binding.graph).bind(binding.extent, binding.addresses);
-    return [this, launch] { device_.queue.push_back([this, launch] { worker_.run(launch); }); };
+    const tp::Launch work = [this, launch, binding] {
+      if (binding.graph == "talker" && binding.frequent)
+        device_.batches.push_back(binding.extent.batch);
+      if (binding.extent.batch > 1 && binding.addresses.count(device_.swapped)) swap_rows(binding);
+      worker_.run(launch);
+    };
+    return [this, work] { device_.queue.push_back(work); };
   }
   bool capturable() const override { return true; }
 
  private:
+  void swap_rows(const tp::Binding& binding) const {
+    const tp::TensorSpec& spec = *bundle_.manifest.graphs.at(binding.graph).find(device_.swapped);
+    const size_t size = spec.bytes(binding.extent) / binding.extent.batch;
+    char* first = binding.addresses.at(spec.name);
+    std::swap_ranges(first, first + size, first + size);
+  }
+
   const tp::Bundle& bundle_;
   SimulatedDevice& device_;
   std::map<std::string, tp::OnnxSession> sessions_;
@@ -96,55 +110,67 @@ class SimulatedBackend : public tp::Backend {
 }  // namespace
 
 std::string simulate(const Json& job) {
-  tp::Bundle bundle(job["bundle"].text());
-  const tp::Manifest& manifest = bundle.manifest;
   std::string warnings;
   const tp::Warn warn = [&](const std::string& warning) { warnings += warning + "\n"; };
   SimulatedDevice* device = nullptr;
-  const auto open = [&] {
+  const auto open = [&](const tp::Bundle& bundle) {
     std::unique_ptr<tp::Device> owned(device = new SimulatedDevice);
     device->refuses_capture = job["refuse_capture"].flag(false);
     device->keeps_state = job["keep_state"].flag(false);
+    device->swapped = job["swap"].text_or("");
     const Json free = job["free_bytes"];
     device->free_bytes = free.is_null() ? SIZE_MAX : free.integer(0, INT64_MAX);
     const auto backend = [&](tp::Device&) {
       return std::make_unique<SimulatedBackend>(bundle, *device);
     };
-    return tp::open_gpu_engine(bundle, std::move(owned), backend, warn);
+    return tp::open_gpu_engine(bundle, std::move(owned), backend, 4, warn);
   };
-  const auto engine = tp::open_checked_engine(bundle, open, warn);
+  const auto model = std::make_shared<tp::Model>(job["bundle"].text(), open, warn);
+  device->batches.clear();
 
-  const talkport_speak_options options = options_of(job);
-  const tp::Prompt prompt =
-      tp::Prompter(bundle).build(job["text"].text().c_str(), options, nullptr, {});
-  const tp::SamplingPlan plan(options, manifest, {});
-  tp::FrameLoop loop(*engine, manifest, prompt, plan);
-  while (loop.frames() < options.max_frames && !loop.stopped()) loop.step();
-  // The first three frames are a voice to go on from, so that the codec's state leaves and returns.
-  const tp::Ints codes = loop.frames_from(0), rest = loop.frames_from(3);
-  tp::Reference voice{"text", tp::rows_of(codes, manifest.audio.codebooks(), 0, 3), {0}, {}};
-  tp::Floats audio = tp::CodecStream(*engine, manifest).decode(voice.codes, false);
-  voice.codec_state = engine->read_state("codec");
-  engine->clear("codec", tp::Role::kState);
-  tp::append(audio, tp::CodecStream(*engine, manifest, &voice).decode(rest, true));
-  return tp::join({"\"codes\": ", hex(codes), ", \"audio\": ", hex(audio),
-                   ", \"captures\": ", device->captures, ", \"warnings\": ", hex(warnings)});
+  // Each of the streams has the next seed, and they are read in turn.
+  const size_t count = job["streams"].is_null() ? 1 : job["streams"].integer(1, 9);
+  std::list<tp::Stream> streams;
+  for (auto options = options_of(job); streams.size() < count; ++options.seed)
+    streams.emplace_back(model, job["text"].text().c_str(), options, nullptr);
+  std::vector<tp::Chunk> made(count);
+  for (bool going = true; std::exchange(going, false);) {
+    auto whole = made.begin();
+    for (tp::Stream& stream : streams) {
+      if (const talkport_chunk* chunk = nullptr; stream.read(0, chunk) == TALKPORT_OK) {
+        tp::append(whole->audio, {chunk->audio, chunk->audio + chunk->samples});
+        tp::append(whole->codes, {chunk->codes, chunk->codes + chunk->frames * chunk->codebooks});
+        going = true;
+      }
+      ++whole;
+    }
+  }
+  tp::Chunk all;
+  for (const tp::Chunk& each : made)
+    tp::append(all.audio, each.audio), tp::append(all.codes, each.codes);
+  return tp::join({"\"codes\": ", hex(all.codes), ", \"audio\": ", hex(all.audio),
+                   ", \"captures\": ", device->captures, ", \"batches\": ", hex(device->batches),
+                   ", \"rows\": ", model->rows(), ", \"warnings\": ", hex(warnings)});
 }
 
 std::string launch(const Json& job) {
   const tp::Bundle bundle(job["bundle"].text());
   const tp::Manifest& manifest = bundle.manifest;
-  const auto engine = tp::open_engine(bundle, TALKPORT_DEFAULT, 0, [](const std::string& warning) {
-    throw tp::engine_error({warning});
-  });
-  const talkport_speak_options options = options_of(job);
-  const tp::Prompt prompt = tp::Prompter(bundle).build("Hi.", options, nullptr, {});
-  const tp::SamplingPlan plan(options, manifest, {});
-  tp::FrameLoop loop(*engine, manifest, prompt, plan);
-  for (int i = 0; i < 5; ++i) loop.step();
+  const auto engine =
+      tp::open_engine(bundle, talkport::LoadOptions(),
+                      [](const std::string& warning) { throw tp::engine_error({warning}); });
+  const tp::Request original(manifest, prompt_of(tp::Prompter(bundle), job),
+                             tp::SamplingPlan(options_of(job), manifest, {}));
+  std::vector<tp::Request> requests(2, original);
+  tp::Talker talker(*engine, manifest);
+  for (const int row : {0, 1}) {
+    talker.requests[row] = &requests[row];
+    while (!requests[row].prefilled()) talker.prefill(row);
+  }
+  for (int i = 0; i < 4; ++i) talker.step({0, 1});
   tp::CodecStream codec(*engine, manifest);
   for (int i = 0; i < 4; ++i) codec.decode(tp::Ints(manifest.audio.codebooks()), false);
-  return "\"steps\": " + std::to_string(loop.steps());
+  return "\"steps\": " + std::to_string(requests[1].steps());
 }
 
 std::string check_engine(const Json& job) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -15,8 +16,8 @@ namespace fs = std::filesystem;
 constexpr char kUsage[] =
     "Usage: talkport-speak BUNDLE TEXT OUT.wav [--speaker NAME] [--language NAME]\n"
     "           [--instruct TEXT] [--voice FILE] [--seed N] [--max-frames N] [--greedy]\n"
-    "           [--raw] [--threads N] [--device N]\n"
-    "Put -- before a text that starts with two hyphens.\n";
+    "           [--speed X] [--plain] [--fresh-voice] [--raw] [--threads N] [--device N]\n"
+    "A TEXT of - is read from standard input. Put -- before one that starts with two hyphens.\n";
 
 struct Command {
   std::vector<std::string> operands;
@@ -35,6 +36,13 @@ void parse_number(const std::string& flag, std::string_view text, Number& number
                            std::to_string(std::numeric_limits<Number>::max()) + ", with no sign.");
 }
 
+double parse_speed(const std::string& text) {
+  char* end = nullptr;
+  const double speed = std::strtod(text.c_str(), &end);
+  if (!*end && speed > 0) return speed;
+  throw std::runtime_error("--speed is '" + text + "', but it must be a number such as 1.25.");
+}
+
 void set_option(Command& command, const std::string& flag, const char* value) {
   const auto given = [&] {
     return value ? value : throw std::runtime_error(flag + " needs a value.");
@@ -51,6 +59,8 @@ void set_option(Command& command, const std::string& flag, const char* value) {
     parse_number(flag, given(), command.speak.seed);
   else if (flag == "--max-frames")
     parse_number(flag, given(), command.speak.max_frames);
+  else if (flag == "--speed")
+    command.speak.speed = parse_speed(given());
   else if (flag == "--threads")
     parse_number(flag, given(), command.load.threads);
   else if (flag == "--device")
@@ -73,6 +83,10 @@ Command parse(int count, char** arguments) {
       command.help = true;
     else if (word == "--raw")
       command.speak.raw = 1;
+    else if (word == "--plain")
+      command.speak.plain = 1;
+    else if (word == "--fresh-voice")
+      command.speak.fresh_voice = 1;
     else if (word == "--greedy")
       command.speak.greedy = 1;
     else if (equals != word.npos)
@@ -136,13 +150,12 @@ void run(Command command) {
   talkport::Model model(command.operands[0], command.load);
   const talkport::Voice voice = command.voice ? model.load_voice(command.voice) : nullptr;
   command.speak.voice = voice.get();
-  save(output,
-       encode_wav(model.speak(command.operands[1], command.speak).audio, model.sample_rate()));
+  std::string text = command.operands[1];
+  if (text == "-") text.assign(std::istreambuf_iterator<char>(std::cin), {});
+  save(output, encode_wav(model.speak(text, command.speak).audio, model.sample_rate()));
 }
 
-}  // namespace
-
-int main(int count, char** arguments) {
+int run_line(int count, char** arguments) {
   try {
     const Command command = parse(count, arguments);
     if (command.help) {
@@ -156,3 +169,17 @@ int main(int count, char** arguments) {
     return 1;
   }
 }
+
+}  // namespace
+
+#ifdef _WIN32
+// There, main would get its arguments in the system's code page.
+int wmain(int count, wchar_t** wide) {
+  std::vector<std::string> words(count);
+  std::vector<char*> arguments(count + 1);
+  for (int i = 0; i < count; ++i) arguments[i] = (words[i] = fs::path(wide[i]).u8string()).data();
+  return run_line(count, arguments.data());
+}
+#else
+int main(int count, char** arguments) { return run_line(count, arguments); }
+#endif

@@ -8,13 +8,16 @@ import numpy as np
 
 from tests.support import ROOT
 
-BUILD, SANITIZED = ROOT / "build" / "cpp", ROOT / "build" / "cpp-sanitized"
+BUILD, SANITIZED = ROOT / "build" / "cpp-tested", ROOT / "build" / "cpp-sanitized"
+THREADS = ROOT / "build" / "cpp-threads"
 AS_PYTHON = SANITIZED / "as-python"  # sanitized, but on the ONNX Runtime that Python has
 OK, CANCELLED, INPUT_ERROR, BUNDLE_ERROR, ENGINE_ERROR, OUT_OF_MEMORY = range(6)
 FINISHES = None, "stop", "max_frames", "budget", "context", "early_stop"
 
 _ARRAYS = dict.fromkeys(("audio", "embeds", "words"), np.float32) | {"seconds": np.float64}
-_ARRAYS |= dict.fromkeys(("codes", "chunks", "tokens", "profiles"), np.int32)
+_ARRAYS |= dict.fromkeys(
+    ("codes", "chunks", "tokens", "profiles", "order", "calls", "batches"), np.int32
+)
 _SANITIZERS = {
     "ASAN_OPTIONS": "detect_leaks=1:allocator_may_return_null=1",
     "LSAN_OPTIONS": f"print_suppressions=0:suppressions='{ROOT}/tests/cpp/known_leaks.txt'",
@@ -48,7 +51,7 @@ def probe(command, jobs, build=BUILD, env=os.environ, **common):
 def _decoded(answer):
     for name in answer.keys() & _ARRAYS.keys():
         answer[name] = np.frombuffer(bytes.fromhex(answer[name]), _ARRAYS[name])
-    for name in answer.keys() & {"message", "warnings"}:
+    for name in answer.keys() & {"message", "warnings", "said"}:
         answer[name] = bytes.fromhex(answer[name]).decode()
     return answer
 

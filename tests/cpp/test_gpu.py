@@ -44,25 +44,48 @@ def gpu_bundle(bundles):
 def test_the_executor_speaks_as_the_cpu_does(gpu_bundle, bundle, python_models, sanitized):
     # The sanitized build's ONNX Runtime is too old for the GPU's graphs and their self-check.
     build, folder = (SANITIZED, bundle) if sanitized else (BUILD, gpu_bundle)
-    (answer,) = probe("simulate", [REQUEST], build, bundle=folder)
+    (answer,) = probe("simulate", [REQUEST | {"streams": 5}], build, bundle=folder)
     assert answer["status"] == OK, answer["message"]
-    speech = python_models(bundle).speak(
-        REQUEST["text"], sampling=seeded(1), max_frames=14, raw=True
-    )
-    np.testing.assert_array_equal(answer["codes"], speech.codes.ravel())
-    assert snr(speech.audio, answer["audio"]) > 60  # the two targets have different operators
-    # A step, and the codec at 4 and 16 frames. Or with the self-check, a step at both spans, and
-    # the codec at 1, 2, 4 and 8.
-    assert answer["captures"] == (3 if sanitized else 6)
+    speeches = [
+        python_models(bundle).speak(REQUEST["text"], sampling=seeded(n), max_frames=14, raw=True)
+        for n in range(1, 6)
+    ]
+    assert answer["codes"].tolist() == [code for each in speeches for code in each.codes.flat]
+    audio = np.concatenate([each.audio for each in speeches])
+    assert snr(audio, answer["audio"]) > 60  # the two targets have different operators
+    assert set(answer["batches"]) == {1, 2, 4}
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_every_familys_rows_keep_apart(bundles, family):
+    """The self-check compares each row of a batch with the same request alone."""
+    request = REQUEST | {"text": "Hi.", "max_frames": 3}
+    (answer,) = probe("simulate", [request], bundle=bundles(family, target="tensorrt"))
+    assert (answer["status"], answer.get("rows")) == (OK, 4), answer.get("message")
+
+
+@pytest.mark.parametrize(
+    ("swapped", "stage"),
+    [("page_table", "talker"), ("codes", "talker"), ("predictor_filters", "predictor")],
+)
+def test_rows_that_are_mixed_up_fail_the_self_check(gpu_bundle, swapped, stage):
+    (answer,) = probe("simulate", [REQUEST | {"swap": swapped}], bundle=gpu_bundle)
+    check_refused(answer, ENGINE_ERROR, f"self-check on this GPU: the {stage}")
+
+
+def test_a_step_and_each_length_of_chunk_are_recorded_once(bundle):
+    """This bundle has no self-check. Its chunks of 1 to 4 frames take three lengths."""
+    (answer,) = probe("simulate", [REQUEST], bundle=bundle)
+    assert answer["captures"] == 4
 
 
 @pytest.mark.parametrize("version", [1, 2, 4])
 def test_stored_gpu_bundles_give_upstreams_codes(tmp_path, version):
     unpack(tmp_path, f"gpu-bundle-{version}")
     case = load_recording(RECORDED / "qwen3-tts-wide.npz")[0]["plain-whole"]
-    request = case.options | {"greedy": True}
+    request = case.options | {"greedy": True, "streams": 2}
     (answer,) = probe("simulate", [request], bundle=tmp_path / "bundle")
-    np.testing.assert_array_equal(answer["codes"], case.codes.ravel())
+    np.testing.assert_array_equal(answer["codes"], np.tile(case.codes.ravel(), 2))
 
 
 def test_after_a_failed_capture_it_warns_once_and_launches_directly(gpu_bundle):
@@ -77,11 +100,11 @@ def test_a_card_that_is_too_small_is_refused_before_anything_is_allocated(gpu_bu
     bundle = open_bundle(copy_of(gpu_bundle))
     record = records.EngineRecord("TensorRT 11", None, "", 1, None, scratch_bytes=900 * 10**6)
     records.save_engine(bundle, "codec", memoryview(b"x"), record)
-    jobs = [{"free_bytes": size} for size in (1000, 800 * 10**6, 10**9)]
-    tiny, small, enough = probe("simulate", jobs, bundle=bundle.folder, **REQUEST)
+    jobs = [{"free_bytes": size} for size in (1000, 800 * 10**6, 10**9, 10**10)]
+    tiny, small, enough, ample = probe("simulate", jobs, bundle=bundle.folder, **REQUEST)
     check_refused(tiny, OUT_OF_MEMORY, "has 0 MB free. Export with a narrower --precision")
     check_refused(small, OUT_OF_MEMORY, "has 800 MB free. `talkport build --max-batch 1`")
-    assert enough["status"] == OK
+    assert (enough["rows"], ample["rows"]) == (1, 4)
 
 
 def test_a_stream_that_gets_the_last_ones_state_fails_the_self_check(gpu_bundle):
@@ -128,7 +151,7 @@ def test_fused_attention_that_fails_the_self_check_is_written_out(bundles, copy_
 def test_on_the_real_provider_a_frame_is_graph_launches_on_our_stream(bundles, tmp_path, family):
     folder, log = bundles(family, "bf16", target="cuda"), tmp_path / "log"
     env = stubs.environment(log) | {"ASAN_OPTIONS": "detect_leaks=0"}  # the stubs free nothing
-    (answer,) = probe("launch", [{}], AS_PYTHON, env, bundle=folder)
+    (answer,) = probe("launch", [{}], AS_PYTHON, env, bundle=folder, text="Hi.")
     assert answer["status"] == OK, answer["message"]
     stubs.check_log(stubs.read_log(log), open_bundle(folder).manifest, streams=1)
 

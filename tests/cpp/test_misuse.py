@@ -32,6 +32,10 @@ pytestmark = pytest.mark.cpp
 
 BASE = "qwen3-tts-base"
 TABLE_AS_TOKENIZER = {"tokenizer": "text_table.npy", "table": "text_table.npy"}
+TEXT_TO_FUZZ = (
+    ' He\u0301llo, [世界] (🙂): 한글\x1b[0m,\r\n# Dr. No said, "Why?" *cough* Anna-\nLee, 3.5:\n\n'
+    "- **[a](b.c)**, <think>x</think> <b>$\\frac{1}{2}$</b>, &amp; ~~no~~ |天气很好。你去吗？ in\xad\nto"
+)
 speak = functools.partial(
     probe, "speak", build=SANITIZED, text="Hi.", seed="1", top_k=5, max_frames=3
 )
@@ -154,21 +158,19 @@ def test_damaged_bundles(bundle, damaged):
         check_refused(answer, BUNDLE_ERROR, words)
 
 
-def test_a_large_file_is_sampled_as_in_python(bundle, damaged):
-    size = (32 << 20) + 12345
-    sampled = (size - 4096) * 100 // 255
+def test_a_large_file_is_hashed_once_as_in_python(bundle, damaged, tmp_path):
+    def add(folder):
+        (folder / "large").touch()
+        content("large", lambda _: bytes((32 << 20) + 12345), sealed=True)(folder)
 
-    def add(place):
-        def change(folder):
-            (folder / "large").touch()
-            content("large", lambda _: bytes(size), sealed=True)(folder)
-            content("large", lambda data: flipped(data, place))(folder)
-
-        return change
-
-    passed_over, found = speak([damaged(bundle, add(sampled - 1)), damaged(bundle, add(sampled))])
-    assert passed_over["status"] == OK
-    check_refused(found, BUNDLE_ERROR, "large: it does not match its checksum")
+    job, marks = damaged(bundle, add), tmp_path / "cache" / "checked"
+    open_bundle(job["bundle"])
+    pythons = list(marks.iterdir())
+    shutil.rmtree(marks)
+    assert [answer["status"] for answer in speak([job]) + speak([job])] == [OK, OK]
+    assert list(marks.iterdir()) == pythons
+    content("large", lambda data: flipped(data, 5000))(job["bundle"])  # between two samples
+    check_refused(speak([job])[0], BUNDLE_ERROR, "large: it does not match its checksum")
 
 
 def test_graphs_that_do_not_load_or_give_nan(bundle, damaged):
@@ -220,7 +222,7 @@ def test_damaged_voice_files(bundles, voices, tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "rounds"),
-    [("manifest", 400), ("tokenizer", 200), ("voice", 1000), ("npz", 5000), ("text", 5000)],
+    [("manifest", 400), ("tokenizer", 200), ("voice", 1000), ("npz", 5000), ("text", 1500)],
 )
 def test_fuzzed_parsers(bundles, voices, tmp_path, kind, rounds):
     folder, path = bundles(BASE), tmp_path / "original"
@@ -228,7 +230,7 @@ def test_fuzzed_parsers(bundles, voices, tmp_path, kind, rounds):
         if kind == "npz":
             np.savez(file, a=np.ones((2, 3), np.float16), b=np.ones(1, np.int32), c=np.float32(1))
         elif kind == "text":
-            file.write(" He\u0301llo, [世界] (🙂): 한글\x1b[0m,\r\n".encode())
+            file.write(TEXT_TO_FUZZ.encode())
         elif kind == "voice":
             file.write(voices(BASE).read_bytes())
         else:

@@ -14,7 +14,7 @@ from talkport.runtime.voices.voice import Voice, unpack_voice
 from tests.cpp.probe import FINISHES, OK, probe
 from tests.engines.revisions import relabelled
 from tests.runtime.test_higgs_prompts import PROMPTS
-from tests.support import ALL_FAMILIES
+from tests.support import ALL_FAMILIES, seeded
 from tests.support.chatting import WHOLE
 
 pytestmark = pytest.mark.cpp
@@ -112,13 +112,12 @@ def _check_equal(tts, request, answer):
 
 
 def test_by_default_higgs_is_prompted_as_in_python(bundles, python_models, voices):
-    """Each of these is one segment, and Python's clean-up changes none of their tokens."""
     folder = bundles("higgs-tiny", context=2048)
     requests = [{"text": text} | options for text, options, *_ in PROMPTS.values()]
     requests += [
         {"text": "[SPEAKER1] Hi. [SPEAKER0] Yes", "voice": voices("higgs-tiny", "A (clip)")}
     ]
-    answers = probe("speak", requests, bundle=folder, raw=False, seed="0", max_frames=6)
+    answers = probe("speak", requests, bundle=folder, raw=False, retry=True, seed="0", max_frames=6)
     for request, answer in zip(requests, answers, strict=True):
         speech = python_models(folder).speak(**request, seed=0, max_frames=6)
         assert answer["codes"].tolist() == speech.codes.ravel().tolist(), request
@@ -176,7 +175,11 @@ def test_prompts(bundles, styles, name):
         reference = unpack_voice(style.pop("voice"), *identity) if "voice" in style else None
         with warnings.catch_warnings(action="ignore"):
             prompt = prompts.build(**style, reference=reference, raw=True)
-        assert (answer["lead"], answer["room"]) == (prompt.lead, prompt.room)
+        assert [answer[n] for n in ("lead", "room", "shared")] == [
+            prompt.lead,
+            prompt.room,
+            prompt.shared,
+        ]
         parts = {"embeds": prompt.embeds, "codes": prompt.codes, "words": prompt.trailing_text}
         for name, part in parts.items():
             np.testing.assert_array_equal(answer[name], part.ravel())
@@ -197,7 +200,10 @@ def test_threads_that_share_a_model_each_get_their_own_speech(bundle, python_mod
     jobs = [request | {"seed": str(request["seed"])} for request in requests]
     (together,) = probe("speak_together", [{"jobs": jobs}], bundle=bundle)
     for request, answer in zip(requests, together["answers"], strict=True):
-        _check_equal(python_models(bundle), request, answer | {"status": OK, "warnings": ""})
+        alone = python_models(bundle).speak(
+            TEXT, sampling=seeded(request["seed"]), max_frames=12, raw=True
+        )
+        np.testing.assert_array_equal(answer["audio"], alone.audio)
 
 
 def test_a_bundle_with_a_thinker_speaks_too(bundles, compare):

@@ -100,8 +100,7 @@ void check_host_tensors(const std::string& name, const GraphSpec& graph, const M
 void check_buffer(const GraphSpec& graph, const TensorSpec& spec, const Manifest& manifest) {
   const Shape& shape = spec.shape;
   const int64_t context = manifest.limits.context;
-  const bool per_row = spec.role == Role::kState || spec.role == Role::kCache;
-  if (per_row && spec.sized({0, kPages, 0}) != shape)
+  if (spec.per_row() && spec.sized({0, kPages, 0}) != shape)
     throw Malformed{spec.name, " cannot vary in length"};
   if (!spec.feeds.empty() && (is_input(graph, spec.name) || !is_input(graph, spec.feeds))) {
     throw Malformed{spec.name, " cannot feed ", spec.feeds};

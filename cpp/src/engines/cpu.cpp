@@ -19,8 +19,9 @@ std::shared_ptr<char> zeros(size_t size) {
   size_t room = size + kCacheLine;
   void* start = std::calloc(room, 1);
   if (!start) {
-    throw Error(TALKPORT_OUT_OF_MEMORY, {"Cannot reserve a buffer of ", size,
-                                         " bytes. Export again with a smaller --context."});
+    throw Error(TALKPORT_OUT_OF_MEMORY,
+                {"Cannot reserve a buffer of ", size,
+                 " bytes. Load it with a smaller max_batch, or export with a smaller --context."});
   }
   const std::shared_ptr<void> block(start, std::free);
   return {block, static_cast<char*>(std::align(kCacheLine, size, start, room))};
@@ -39,16 +40,14 @@ void check_onnx_runtime(const Bundle& bundle) {
 
 class CpuCall : public Call {
  public:
-  explicit CpuCall(int64_t length) : length_(length) {}
+  explicit CpuCall(Extent extent) : extent_(extent) {}
 
-  void add(const GraphSpec& graph, const OnnxSession& session, const Addresses& buffers) {
-    Addresses addresses;
+  void add(const GraphSpec& graph, const OnnxSession& session, const Addresses& addresses) {
     for (const TensorSpec& spec : graph.tensors()) {
-      addresses[spec.name] = buffers.at(spec.buffer());
-      host_[spec.buffer()] = {addresses[spec.name], static_cast<size_t>(spec.bytes(length_))};
+      host_[spec.buffer()] = {addresses.at(spec.name), static_cast<size_t>(spec.bytes(extent_))};
       specs_.emplace(spec.name, spec);
     }
-    launches_.insert(launches_.end(), graph.repeats, session.bind(length_, addresses));
+    launches_.insert(launches_.end(), graph.repeats, session.bind(extent_, addresses));
   }
 
   void run() override {
@@ -58,18 +57,19 @@ class CpuCall : public Call {
   Array read(const std::string& name) override {
     const TensorSpec& spec = specs_.at(name);
     const Memory& memory = host_.at(spec.buffer());
-    return {spec.dtype, spec.sized(length_), std::string(memory.data, memory.size)};
+    return {spec.dtype, spec.sized(extent_), std::string(memory.data, memory.size)};
   }
 
  private:
-  int64_t length_;
+  Extent extent_;
   std::map<std::string, TensorSpec> specs_;
   std::vector<Launch> launches_;
 };
 
 class CpuEngine : public Engine {
  public:
-  CpuEngine(const Bundle& bundle, int threads, bool kernels) : Engine(bundle.manifest) {
+  CpuEngine(const Bundle& bundle, int threads, int rows, bool kernels)
+      : Engine(bundle.manifest, rows, kernels) {
     // A session loads on one thread.
     const auto policy = threads == 1 ? std::launch::deferred : std::launch::async;
     const auto load = [&](const std::string& name) {
@@ -83,7 +83,7 @@ class CpuEngine : public Engine {
       sessions_.emplace(name, loading.at(name).get());
       for (const TensorSpec& spec : graph.tensors()) {
         int64_t& size = sizes[spec.buffer()];
-        size = std::max(size, spec.bytes(manifest_.limits.longest_call(name)));
+        size = std::max(size, largest_bytes(manifest_, name, spec, rows));
       }
     }
     for (const auto& [name, size] : sizes) buffers_[name] = memory_.emplace_back(zeros(size)).get();
@@ -92,24 +92,21 @@ class CpuEngine : public Engine {
   ~CpuEngine() override { calls_.clear(); }
 
  private:
-  std::unique_ptr<Call> make_call(const Names& graphs, Extent extent) override {
-    auto call = std::make_unique<CpuCall>(extent.length);
-    for (const auto& name : graphs)
-      call->add(manifest_.graphs.at(name), sessions_.at(name), buffers_);
+  std::unique_ptr<Call> make_call(const Names& graphs, int first_row, Extent extent) override {
+    auto call = std::make_unique<CpuCall>(extent);
+    for (const auto& name : graphs) {
+      const GraphSpec& graph = manifest_.graphs.at(name);
+      Addresses addresses;
+      for (const TensorSpec& spec : graph.tensors())
+        addresses[spec.name] = buffers_.at(spec.buffer()) + row_offset(manifest_, spec, first_row);
+      call->add(graph, sessions_.at(name), addresses);
+    }
     return call;
   }
 
-  void zero(const TensorSpec& spec) override {
-    std::fill_n(buffers_.at(spec.name), spec.bytes(1), 0);
-  }
-
-  void read(const TensorSpec& spec, char* to) override {
-    std::copy_n(buffers_.at(spec.name), spec.bytes(1), to);
-  }
-
-  void write(const TensorSpec& spec, const char* from) override {
-    std::copy_n(from, spec.bytes(1), buffers_.at(spec.name));
-  }
+  char* buffer(const std::string& name) override { return buffers_.at(name); }
+  void zero(char* address, size_t size) override { std::fill_n(address, size, 0); }
+  void copy(char* to, const char* from, size_t size) override { std::copy_n(from, size, to); }
 
   std::vector<std::shared_ptr<char>> memory_;
   Addresses buffers_;
@@ -118,9 +115,10 @@ class CpuEngine : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads, const Warn& warn) {
+std::unique_ptr<Engine> open_cpu_engine(const Bundle& bundle, int threads, int rows,
+                                        const Warn& warn) {
   check_onnx_runtime(bundle);
-  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads(),
+  return std::make_unique<CpuEngine>(bundle, threads > 0 ? threads : default_threads(), rows,
                                      uses_kernels(bundle.manifest, warn));
 }
 

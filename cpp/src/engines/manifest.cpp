@@ -78,8 +78,9 @@ GraphSpec read_graph(const Json& fields) {
 
 Limits read_limits(const Json& fields) {
   // Each piece of a prefill repeats a token, so pieces of one would never end.
-  return {count(fields["context"]), fields["max_prefill"].integer(2, kMaxCount),
-          count(fields["max_chunk"]), count(fields["max_top_k"])};
+  return {count(fields["max_batch"]), count(fields["context"]),
+          fields["max_prefill"].integer(2, kMaxCount), count(fields["max_chunk"]),
+          count(fields["max_top_k"])};
 }
 
 std::optional<Paging> read_paging(const Json& fields, int64_t context) {
@@ -121,16 +122,24 @@ SamplingDefaults read_sampling(const Json& fields) {
   return defaults;
 }
 
-Voices read_voices(const Json& fields, const Json& cloning) {
+Voices read_voices(const Json& fields) {
   Voices voices{names_or(fields["speakers"], {}),       names_or(fields["languages"], {"auto"}),
                 names_or(fields["layouts"], {"whole"}), fields["default_speaker"].text_or(""),
-                fields["instructions"].flag(false),     false};
+                fields["instructions"].flag(false),     {}};
   if (!voices.default_speaker.empty()) one_of(fields["default_speaker"], voices.speakers);
-  if (cloning.is_null()) return voices;
-  for (const Json& output : cloning["encoder"]["outputs"].items()) {
-    voices.needs_voice |= output["name"].is("speaker");
-  }
+  if (const Json demo = fields["test_voice"]; !demo.is_null())
+    voices.demo = {names_or(demo["words"], {}), count(demo["max_words"])};
   return voices;
+}
+
+std::optional<Cloning> read_cloning(const Json& fields) {
+  if (fields.is_null()) return std::nullopt;
+  Cloning cloning{fields["encoder"]["file"].text(), count(fields["sample_rate"]),
+                  fields["max_samples"].integer(1, INT32_MAX), false};
+  for (const Json& output : fields["encoder"]["outputs"].items()) {
+    cloning.speaker_vector |= output["name"].is("speaker");
+  }
+  return cloning;
 }
 
 // A name inside the bundle's folder, never a path out of it.
@@ -143,25 +152,30 @@ bool is_file_name(const std::string& name) {
 
 Shape TensorSpec::sized(Extent extent) const {
   Shape sizes = shape;
+  if (!sizes.empty() && sizes[0] != kPages) sizes[0] = extent.batch;
   std::replace(sizes.begin(), sizes.end(), kLength, extent.length);
   std::replace(sizes.begin(), sizes.end(), kPages, extent.pages);
   std::replace(sizes.begin(), sizes.end(), kSpan, extent.span);
   return sizes;
 }
 
-Extent Manifest::extent_for(int64_t length, int64_t slots) const {
-  if (!paging) return length;
+Extent Manifest::extent_for(int64_t length, int64_t slots, int64_t batch) const {
+  Extent extent = length;
+  extent.batch = batch;
+  if (!paging) return extent;
   const auto power_from = [](int64_t power, int64_t least) {
     while (power < least) power *= 2;
     return power;
   };
-  int64_t needed = paging->pages_for(slots), span = 1;
+  int64_t needed = paging->pages_for(slots);
   if (graphs.at("talker").find("page_table")->shape[1] == kSpan) {  // from format 4 on
-    needed = span = std::min(power_from(8, needed), paging->pages_for(limits.context));
+    needed = extent.span = std::min(power_from(8, needed), pages_per_row());
   }
+  if (batch > 1) needed = batch * pages_per_row();
   const int64_t power = power_from(16, needed);
   const int64_t step = std::min(power, std::max<int64_t>(power / 8, 64));
-  return {length, std::min((needed + step - 1) / step * step, paging->pages), span};
+  extent.pages = std::min((needed + step - 1) / step * step, paging->pages);
+  return extent;
 }
 
 std::vector<TensorSpec> GraphSpec::tensors() const {
@@ -199,7 +213,8 @@ Manifest::Manifest(const Json& fields)
       paging(read_paging(fields["gpu"], limits.context)),
       audio(read_audio(fields["audio"], limits.context)),
       sampling(read_sampling(fields["sampling"])),
-      voices(read_voices(fields["voices"], fields["cloning"])),
+      voices(read_voices(fields["voices"])),
+      cloning(read_cloning(fields["cloning"])),
       prompt(fields["prompt"]) {
   one_of(fields["target"], {"cpu", "cuda", "tensorrt"});
   if (paging && target == "cpu") throw Malformed{"a CPU has no paged cache"};

@@ -21,7 +21,7 @@ constexpr int64_t kLength = -1, kPages = -2, kSpan = -3;  // the axes that vary 
 struct Extent {
   Extent(int64_t tokens, int64_t bound = 1, int64_t attended = 1)
       : length(tokens), pages(bound), span(attended) {}
-  int64_t length, pages, span;
+  int64_t length, pages, span, batch = 1;
 };
 
 enum class Role { kHost, kLink, kState, kCache };
@@ -29,12 +29,13 @@ enum class Role { kHost, kLink, kState, kCache };
 struct TensorSpec {
   std::string name;
   DType dtype;
-  Shape shape;  // the batch is 1
+  Shape shape;  // with a batch of 1
   Role role;
   std::string feeds;  // outputs only: the input, of another name, that this one becomes
 
   // Tensors with the same buffer name share memory, in one graph or across graphs.
   const std::string& buffer() const { return feeds.empty() ? name : feeds; }
+  bool per_row() const { return role == Role::kState || role == Role::kCache; }
   Shape sized(Extent extent) const;
   int64_t bytes(Extent extent) const { return byte_count(dtype, sized(extent)); }
 };
@@ -59,7 +60,7 @@ struct GraphSpec {
 };
 
 struct Limits {
-  int64_t context, max_prefill, max_chunk, max_top_k;
+  int64_t max_batch, context, max_prefill, max_chunk, max_top_k;
 
   int64_t longest_call(const std::string& graph) const {
     return graph == "codec" ? max_chunk : max_prefill;
@@ -94,11 +95,24 @@ struct SamplingDefaults {
   double repetition_penalty;
 };
 
+// A model that was trained on short runs of a few words.
+struct DemoVoice {
+  Names words;
+  int64_t max_words;
+};
+
 struct Voices {
   Names speakers, languages, layouts;  // the first language and layout are the defaults
   std::string default_speaker;         // or empty
   bool instructions;
-  bool needs_voice;  // the model takes a speaker vector
+  std::optional<DemoVoice> demo;
+};
+
+// What turns a clip into a voice.
+struct Cloning {
+  std::string encoder_file;
+  int64_t sample_rate, max_samples;
+  bool speaker_vector;  // such a model needs a voice, but no transcript
 };
 
 struct FileRecord {
@@ -111,8 +125,10 @@ struct Manifest {
 
   // The graphs that one step runs, in order.
   Names frame_graphs() const;
-  // Of a talker's call after which the cache holds `slots`, as engines/gpu/profiles.py has it.
-  Extent extent_for(int64_t length, int64_t slots) const;
+  // Of a talker's call whose longest row then holds `slots`, within engines/gpu/profiles.py's.
+  Extent extent_for(int64_t length, int64_t slots, int64_t batch = 1) const;
+  // Each row has so many pages of its own, one after the other.
+  int64_t pages_per_row() const { return paging ? paging->pages_for(limits.context) : 1; }
   int64_t width() const { return graphs.at("talker").find("embeds")->shape.back(); }
 
   std::string family, fingerprint, source_name, target, precision, structure_sha256;
@@ -124,6 +140,7 @@ struct Manifest {
   AudioFormat audio;
   SamplingDefaults sampling;
   Voices voices;
+  std::optional<Cloning> cloning;
   std::map<std::string, Ints> tags;  // the text tokens that each spelling stands for
   Json prompt;                       // read by the family's prompt builder
   std::map<std::string, GraphSpec> graphs;

@@ -1,5 +1,8 @@
 #include "engines/onnx_runtime.h"
 
+#ifdef __MINGW32__  // the header takes every compiler for Windows to be Microsoft's
+#include <specstrings.h>
+#endif
 #include <onnxruntime_c_api.h>
 
 #include <algorithm>
@@ -57,6 +60,18 @@ std::shared_ptr<OrtSessionOptions> session_options(int threads) {
   return options;
 }
 
+std::shared_ptr<OrtEnv> open_environment() {
+  return owned(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_ERROR, "talkport");
+}
+
+std::shared_ptr<OrtSession> load_session(const OrtEnv& environment, const Path& path,
+                                         const OrtSessionOptions& options) {
+  OrtSession* session = nullptr;
+  check_ort(ort().CreateSession(&environment, path.c_str(), &options, &session),
+            join({"ONNX Runtime ", onnx_runtime_version(), " cannot load ", path.u8string()}));
+  return {session, ort().ReleaseSession};
+}
+
 void add_cuda(OrtSessionOptions* options, const Settings& settings) {
   const std::string failure = "This ONNX Runtime cannot start its CUDA provider";
   OrtCUDAProviderOptionsV2* cuda = nullptr;
@@ -84,18 +99,27 @@ ONNXTensorElementDataType element_type(DType dtype) {
   return kTypes[static_cast<int>(dtype)];
 }
 
+bool has_element(const OrtTensorTypeAndShapeInfo& tensor, DType dtype) {
+  ONNXTensorElementDataType element;
+  check_ort(ort().GetTensorElementType(&tensor, &element));
+  return element == element_type(dtype);
+}
+
+Shape shape_of(const OrtTensorTypeAndShapeInfo& tensor) {
+  size_t rank = 0;
+  check_ort(ort().GetDimensionsCount(&tensor, &rank));
+  Shape shape(rank);
+  check_ort(ort().GetDimensions(&tensor, shape.data(), rank));
+  return shape;
+}
+
 bool has_type(const TensorSpec& spec, const OrtTypeInfo* type) {
   const OrtTensorTypeAndShapeInfo* tensor = nullptr;
   check_ort(ort().CastTypeInfoToTensorInfo(type, &tensor));
   if (!tensor) return false;
-  ONNXTensorElementDataType element;
-  size_t rank = 0;
-  check_ort(ort().GetTensorElementType(tensor, &element));
-  check_ort(ort().GetDimensionsCount(tensor, &rank));
-  Shape shape(rank);
-  check_ort(ort().GetDimensions(tensor, shape.data(), rank));
+  const Shape shape = shape_of(*tensor);
   const auto same = [](int64_t ours, int64_t theirs) { return theirs < 0 || ours == theirs; };
-  return element == element_type(spec.dtype) &&
+  return has_element(*tensor, spec.dtype) &&
          std::equal(spec.shape.begin(), spec.shape.end(), shape.begin(), shape.end(), same);
 }
 
@@ -123,12 +147,47 @@ bool agrees(const OrtSession* session, const std::vector<TensorSpec>& specs, Cou
 
 std::string onnx_runtime_version() { return OrtGetApiBase()->GetVersionString(); }
 
+Arrays run_encoder(const Bundle& bundle, const Floats& audio, int threads) {
+  const Cloning& cloning = bundle.manifest.cloning.value();
+  const auto environment = open_environment();
+  const auto options = session_options(threads);
+  check_ort(ort().DisableCpuMemArena(options.get()));
+  check_ort(ort().DisableMemPattern(options.get()));
+  const auto session = load_session(*environment, bundle.path(cloning.encoder_file), *options);
+  const auto memory = owned(ort().ReleaseMemoryInfo, ort().CreateCpuMemoryInfo, OrtDeviceAllocator,
+                            OrtMemTypeDefault);
+  const int64_t length = audio.size();
+  const auto input = owned(ort().ReleaseValue, ort().CreateTensorWithDataAsOrtValue, memory.get(),
+                           const_cast<float*>(audio.data()), audio.size() * sizeof(float), &length,
+                           1, element_type(DType::kFloat32));
+  const char *input_name = "audio", *names[] = {"codes", "speaker"};
+  const OrtValue* given = input.get();
+  OrtValue* values[2] = {};
+  const size_t count = cloning.speaker_vector ? 2 : 1;
+  check_ort(ort().Run(session.get(), nullptr, &input_name, &given, 1, names, count, values),
+            "The encoder failed");
+  const std::shared_ptr<OrtValue> outputs[] = {{values[0], ort().ReleaseValue},
+                                               {values[1], ort().ReleaseValue}};
+  Arrays arrays;
+  for (size_t i = 0; i < count; ++i) {
+    const auto tensor =
+        owned(ort().ReleaseTensorTypeAndShapeInfo, ort().GetTensorTypeAndShape, outputs[i].get());
+    Array& array = arrays[names[i]] = {i ? DType::kFloat32 : DType::kInt32, shape_of(*tensor), {}};
+    if (!has_element(*tensor, array.dtype))
+      throw bundle.damaged(cloning.encoder_file, "its tensors are not those in the manifest");
+    void* data = nullptr;
+    check_ort(ort().GetTensorMutableData(outputs[i].get(), &data));
+    array.bytes.assign(static_cast<const char*>(data), byte_count(array.dtype, array.shape));
+  }
+  return arrays;
+}
+
 OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int threads,
                          const Settings& cuda, [[maybe_unused]] bool kernels)
     : name_(graph),
       graph_(bundle.manifest.graphs.at(graph)),
       device_(cuda.empty() ? -1 : std::stoi(cuda.at("device_id"))),
-      environment_(owned(ort().ReleaseEnv, ort().CreateEnv, ORT_LOGGING_LEVEL_ERROR, "talkport")) {
+      environment_(open_environment()) {
   const auto options = session_options(threads);
   if (cuda.empty()) {
     // A plan for each shape would add a block of its own to the arena, and saves no time.
@@ -154,11 +213,8 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
     });
   }
 #endif
-  const Path path = bundle.path(graph_.file);
-  OrtSession* session = nullptr;
-  check_ort(ort().CreateSession(environment_.get(), path.c_str(), options.get(), &session),
-            join({"ONNX Runtime ", onnx_runtime_version(), " cannot load ", path.u8string()}));
-  session_.reset(session, ort().ReleaseSession);
+  session_ = load_session(*environment_, bundle.path(graph_.file), *options);
+  const OrtSession* session = session_.get();
   if (!agrees(session, graph_.inputs, ort().SessionGetInputCount, ort().SessionGetInputName,
               ort().SessionGetInputTypeInfo) ||
       !agrees(session, graph_.outputs, ort().SessionGetOutputCount, ort().SessionGetOutputName,

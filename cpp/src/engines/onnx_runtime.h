@@ -19,6 +19,9 @@ using Settings = std::map<std::string, std::string>;
 // Of the library that was loaded, such as "1.32.0".
 std::string onnx_runtime_version();
 
+// The outputs of a bundle's encoder for these samples. It is loaded for this one run, on the CPU.
+Arrays run_encoder(const Bundle& bundle, const Floats& audio, int threads);
+
 class OnnxSession {
  public:
   // With no `cuda` settings it runs on the CPU. For `threads`, 0 is ONNX Runtime's own choice.

@@ -139,4 +139,25 @@ Safetensors parse_safetensors(std::string_view bytes) {
   return file;
 }
 
+std::string encode_safetensors(const std::map<std::string, std::string>& metadata,
+                               const Arrays& arrays) {
+  constexpr const char* kTypeNames[] = {"F32", "F16", "BF16", "I32"};
+  std::string fields, tensors, data;
+  for (const auto& [key, value] : metadata)
+    fields += (fields.empty() ? "" : ",") + Json::quote(key) + ":" + Json::quote(value);
+  for (const auto& [name, array] : arrays) {
+    std::string shape;
+    for (const int64_t axis : array.shape) shape += join({shape.empty() ? "" : ",", axis});
+    tensors +=
+        join({",", Json::quote(name), ":{\"dtype\":\"", kTypeNames[static_cast<int>(array.dtype)],
+              "\",\"shape\":[", shape, "],\"data_offsets\":[", data.size(), ",",
+              data.size() + array.bytes.size(), "]}"});
+    data += array.bytes;
+  }
+  std::string header = "{\"__metadata__\":{" + fields + "}" + tensors + "}";
+  header.resize((header.size() + 7) / 8 * 8, ' ');  // which aligns the data
+  const uint64_t size = header.size();
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size) + header + data;
+}
+
 }  // namespace tp

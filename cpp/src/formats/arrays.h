@@ -1,6 +1,7 @@
 // NumPy's .npy and .npz, and safetensors. Failures are Malformed.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -50,10 +51,27 @@ struct Safetensors {
 };
 
 Safetensors parse_safetensors(std::string_view bytes);
+std::string encode_safetensors(const std::map<std::string, std::string>& metadata,
+                               const Arrays& arrays);
 
 template <class Vector>
 void append(Vector& to, const Vector& more) {
   to.insert(to.end(), more.begin(), more.end());
+}
+
+// Rows `first` up to `last` of a matrix, as far as it has them.
+template <class Vector>
+Vector rows_of(const Vector& matrix, size_t width, size_t first, size_t last) {
+  const auto at = [&](size_t row) {
+    return matrix.begin() + std::min(row, matrix.size() / width) * width;
+  };
+  return Vector(at(first), at(last));
+}
+
+template <class Vector>
+Array array_of(DType dtype, Shape shape, const Vector& values) {
+  const auto* bytes = reinterpret_cast<const char*>(values.data());
+  return {dtype, std::move(shape), {bytes, bytes + values.size() * sizeof values[0]}};
 }
 
 }  // namespace tp

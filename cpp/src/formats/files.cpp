@@ -1,9 +1,17 @@
 #include "formats/files.h"
 
-#include <openssl/evp.h>
+#ifdef _WIN32
+#define NOMINMAX
+#include <windows.h>
+// This needs the one above.
+#include <bcrypt.h>
+#else
+#include <sha2.h>
+#endif
 
 #include <algorithm>
-#include <memory>
+#include <optional>
+#include <random>
 
 #include "errors.h"
 
@@ -29,20 +37,65 @@ std::string File::read_all(int64_t most) {
   return read(0, size_);
 }
 
-std::string sha256(const std::vector<std::string_view>& parts) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+bool write_file(const Path& path, std::string_view bytes) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const bool direct = fs::is_other(path, error);
+  const Path target = direct ? path : fs::weakly_canonical(path, error);
+  Path draft = target;
+  if (!direct) draft.replace_filename(".talkport-" + std::to_string(std::random_device()()));
+  std::ofstream file(draft, std::ios::binary);
+  file.write(bytes.data(), bytes.size());
+  file.close();
+  if (file && !direct) fs::rename(draft, target, error);
+  const bool written = file && !error;
+  if (!written && !direct) fs::remove(draft, error);
+  return written;
+}
+
+// `next` gives the parts in turn, and then none.
+static std::string hash_parts(const std::function<std::optional<std::string_view>()>& next) {
   unsigned char digest[32];
-  bool done = state && EVP_DigestInit_ex(state.get(), EVP_sha256(), nullptr);
-  for (const auto part : parts)
-    done = done && EVP_DigestUpdate(state.get(), part.data(), part.size());
-  if (!done || !EVP_DigestFinal_ex(state.get(), digest, nullptr)) {
-    throw engine_error({"OpenSSL cannot compute SHA-256. Check its configuration."});
+#ifdef _WIN32
+  BCRYPT_ALG_HANDLE algorithm = nullptr;
+  BCRYPT_HASH_HANDLE state = nullptr;
+  bool failed = BCryptOpenAlgorithmProvider(&algorithm, BCRYPT_SHA256_ALGORITHM, nullptr, 0) ||
+                BCryptCreateHash(algorithm, &state, nullptr, 0, nullptr, 0, 0);
+  while (const auto part = next()) {
+    const auto bytes = reinterpret_cast<PUCHAR>(const_cast<char*>(part->data()));
+    failed = failed || BCryptHashData(state, bytes, static_cast<ULONG>(part->size()), 0);
   }
+  failed = failed || BCryptFinishHash(state, digest, sizeof digest, 0);
+  BCryptDestroyHash(state);
+  BCryptCloseAlgorithmProvider(algorithm, 0);
+  if (failed) throw engine_error({"Windows cannot compute SHA-256."});
+#else
+  SHA2_CTX state;
+  SHA256Init(&state);
+  while (const auto part = next())
+    SHA256Update(&state, reinterpret_cast<const uint8_t*>(part->data()), part->size());
+  SHA256Final(digest, &state);
+#endif
   std::string hex;
   for (const unsigned char byte : digest) {
     hex += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
   }
   return hex;
+}
+
+std::string sha256(File& file) {
+  constexpr int64_t kBlock = 1 << 20;
+  std::string block;
+  return hash_parts([&, offset = int64_t{0}]() mutable {
+    offset += (block = file.read(offset, kBlock)).size();
+    return block.empty() ? std::nullopt : std::optional<std::string_view>(block);
+  });
+}
+
+std::string sha256(const std::vector<std::string_view>& parts) {
+  return hash_parts([&, part = parts.begin()]() mutable {
+    return part == parts.end() ? std::nullopt : std::optional(*part++);
+  });
 }
 
 }  // namespace tp

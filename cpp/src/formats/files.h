@@ -1,4 +1,4 @@
-// Reading and hashing files.
+// Reading, writing and hashing files.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,11 @@ class File {
   int64_t size_ = 0;
 };
 
-// Of the parts joined, in hexadecimal.
+// The file appears whole or not at all. A device or a pipe is written as it is. False on failure.
+bool write_file(const Path& path, std::string_view bytes);
+
+// In hexadecimal: of a whole file, and of the parts joined.
+std::string sha256(File& file);
 std::string sha256(const std::vector<std::string_view>& parts);
 
 }  // namespace tp

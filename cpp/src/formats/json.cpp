@@ -39,6 +39,8 @@ Json Json::parse(std::string_view text) {
   return {std::move(root), "the top level"};
 }
 
+std::string Json::quote(const std::string& text) { return nlohmann::json(text).dump(); }
+
 bool Json::is_null() const { return node(value_).is_null(); }
 
 bool Json::is_text() const { return node(value_).is_string(); }

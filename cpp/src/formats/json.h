@@ -13,6 +13,7 @@ namespace tp {
 class Json {
  public:
   static Json parse(std::string_view text);
+  static std::string quote(const std::string& text);  // of valid UTF-8, as a JSON string
 
   // The key that it was found under. An array's items have the array's.
   const std::string& name() const { return name_; }

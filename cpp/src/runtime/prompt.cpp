@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/text/cleaning.h"
+#include "runtime/text/languages.h"
 #include "runtime/text/unicode.h"
 
 namespace tp {
@@ -10,14 +12,16 @@ namespace {
 // Far above any real text's, so that huge input fails before it is tokenised.
 constexpr int64_t kCharactersPerToken = 32;
 constexpr int64_t kLongestName = 256;
+// A model that misses its stop runs on for minutes, so speech has a budget: this, and its text's.
+constexpr double kBaseSeconds = 10;
 
 Family find_family(const Bundle& bundle) {
   const std::string& name = bundle.manifest.family;
-  if (name == "qwen3_tts") return lay_out_qwen3_tts;
-  if (name == "qwen3_omni") return lay_out_qwen3_omni;
-  if (name == "fish_s2") return lay_out_fish;
-  if (name == "higgs_v2") return lay_out_higgs;
-  if (name == "higgs_v3") return lay_out_higgs_v3;
+  if (name == "qwen3_tts") return {lay_out_qwen3_tts, kNoSpeakerTag, true};
+  if (name == "qwen3_omni") return {lay_out_qwen3_omni, kNoSpeakerTag, false};
+  if (name == "fish_s2") return {lay_out_fish, kFishSpeakerTag, false};
+  if (name == "higgs_v2") return {lay_out_higgs, kHiggsSpeakerTag, false};
+  if (name == "higgs_v3") return {lay_out_higgs_v3, kNoSpeakerTag, false};
   throw bundle_error({"Bundle ", bundle.folder.u8string(), " is of the family '", name,
                       "', which this talkport does not know. Upgrade talkport."});
 }
@@ -54,38 +58,35 @@ std::string choose(const char* what, const char* name, const Names& known,
 
 }  // namespace
 
+std::string check_prompt_text(const char* text, const char* what, const Manifest& manifest) {
+  return check_text(text ? text : "", what, manifest.limits.context * kCharactersPerToken);
+}
+
 Prompter::Prompter(const Bundle& bundle)
     : bundle_(bundle),
       family_(find_family(bundle)),
+      speaker_tag_(family_.speaker_tag),
       tokenizer_(read_tokenizer(bundle)),
       table_(bundle.reading(bundle.manifest.table_file, [&] { return TextTable(bundle); })) {}
 
-Prompt Prompter::build(const char* text, const talkport_speak_options& options,
-                       const Reference* reference, const Warn& warn) {
-  Script script = check(text, options, warn);
-  script.reference = reference;
-  const Vocabulary vocabulary(bundle_.manifest, tokenizer_);
-  return embed(bundle_.reading(kManifestFile, [&] { return family_(script, vocabulary); }),
-               budget_seconds(script.text));
-}
-
-Script Prompter::check(const char* text, const talkport_speak_options& options,
-                       const Warn& warn) const {
-  const Voices& voices = bundle_.manifest.voices;
-  const int64_t longest = bundle_.manifest.limits.context * kCharactersPerToken;
+Script Prompter::script(const talkport_speak_options& options,
+                        std::shared_ptr<const Reference> reference, bool live,
+                        const Warn& warn) const {
+  const Voices& voices = manifest().voices;
   const auto ignore = [&](const char* reason, const char* option) {
     warn(join({"This model ", reason, ", so the ", option, " is ignored."}));
   };
   Script script{};
   script.raw = options.raw;
-  script.text = check_text(text, "text", longest);
-  if (is_blank(script.text)) throw input_error({"The text is empty. Give something to say."});
-  script.instruct = check_text(options.instruct, "instruction", longest);
+  script.instruct = check_prompt_text(options.instruct, "instruction", manifest());
+  if (!script.raw) script.instruct = clean(script.instruct);
   if (!script.instruct.empty() && !voices.instructions) {
     ignore("takes no instructions", "instruction");
     script.instruct.clear();
   }
   const char *speaker = options.speaker, *language = options.language;
+  const std::string named = language ? language_name(folded("language", language)) : "";
+  if (!named.empty()) language = named.c_str();
   if (language && voices.languages.size() == 1) {
     if (folded("language", language) != voices.languages[0]) ignore("goes by the text", "language");
     language = nullptr;
@@ -96,12 +97,18 @@ Script Prompter::check(const char* text, const talkport_speak_options& options,
   }
   script.speaker = choose("speaker", speaker, voices.speakers, voices.default_speaker);
   script.language = choose("language", language, voices.languages, voices.languages[0]);
-  script.layout = choose("layout", options.layout, voices.layouts, voices.layouts[0]);
+  const bool streams = live && std::count(voices.layouts.begin(), voices.layouts.end(), "streamed");
+  script.layout =
+      choose("layout", options.layout, voices.layouts, streams ? "streamed" : voices.layouts[0]);
+  script.invents = script.speaker.empty() && !reference;
+  script.reference = std::move(reference);
   return script;
 }
 
-Prompt Prompter::embed(const Tokens& tokens, double seconds) {
+Prompt Prompter::build(const Script& script) const {
   const Manifest& manifest = bundle_.manifest;
+  const Tokens tokens = bundle_.reading(
+      kManifestFile, [&] { return family_.lay_out(script, {manifest, tokenizer_}); });
   const int64_t context = manifest.limits.context, codebooks = manifest.audio.codebooks();
   const int64_t taken = tokens.positions.size() + manifest.audio.lead_steps();
   // Of the words, the first ones share positions and the last is padding.
@@ -111,8 +118,14 @@ Prompt Prompter::embed(const Tokens& tokens, double seconds) {
         {"The prompt is ", length, " tokens, but this bundle's context holds ", context,
          " tokens and frames together. Shorten the text or clip, or use a larger --context."});
   }
-  // One slot stays unused, as in Python, where a paused stream writes to it.
-  Prompt prompt{{}, {}, table_.look_up(tokens.words), tokens.lead, context - taken, seconds};
+  // One slot stays unused, for the row to write to while it is paused.
+  Prompt prompt{{},
+                {},
+                table_.look_up(tokens.words),
+                tokens.lead,
+                context - taken,
+                kBaseSeconds + kBudgetPace.seconds(script.text),
+                static_cast<int64_t>(tokens.shared)};
   for (const Position& position : tokens.positions) {
     Floats embed = table_.look_up({position.token});
     if (position.vector) {

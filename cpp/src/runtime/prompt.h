@@ -13,24 +13,36 @@ struct Prompt {
   int64_t lead;    // the first words are for that many of the last tokens
   int64_t room;    // the frames that the context holds after it
   double seconds;  // how long it may take to say
+  int64_t shared;  // the first tokens, which would be the same for any text
 };
 
+// Any thread may use it.
 class Prompter {
  public:
   explicit Prompter(const Bundle& bundle);  // which must outlive it
 
-  // One prompt for all of `text`, exactly as it is. `reference` may be null.
-  Prompt build(const char* text, const talkport_speak_options& options, const Reference* reference,
-               const Warn& warn);
+  const Manifest& manifest() const { return bundle_.manifest; }
+  const Family& family() const { return family_; }
+  const Pattern& speaker_tag() const { return speaker_tag_; }
+
+  // `options`, checked against the model, with no text yet. `reference` may be null. For `live`
+  // text, the layout is streamed unless another is chosen.
+  Script script(const talkport_speak_options& options, std::shared_ptr<const Reference> reference,
+                bool live, const Warn& warn) const;
+  // One prompt for all of the script's text, exactly as it is.
+  Prompt build(const Script& script) const;
+  Ints encode(std::string_view text) const { return tokenizer_.encode(text, manifest().tags); }
+  Floats embed(std::string_view text) const { return table_.look_up(encode(text)); }
 
  private:
-  Script check(const char* text, const talkport_speak_options& options, const Warn& warn) const;
-  Prompt embed(const Tokens& tokens, double seconds);
-
   const Bundle& bundle_;
   Family family_;
+  Pattern speaker_tag_;
   Tokenizer tokenizer_;
   TextTable table_;
 };
+
+// Refuses what is not UTF-8, or is far too long for one prompt. Null is empty.
+std::string check_prompt_text(const char* text, const char* what, const Manifest& manifest);
 
 }  // namespace tp

@@ -12,6 +12,8 @@ namespace tp {
 namespace {
 
 constexpr size_t kAlignment = 256;
+// Each row has a whole context of pages to itself, and the profiles admit four of those.
+constexpr int kMostRows = 4;
 
 bool travels(const TensorSpec& spec) { return spec.role == Role::kHost && spec.feeds.empty(); }
 
@@ -48,33 +50,41 @@ struct Packing {
 
 struct Buffers {
   Addresses resident;
+  Addresses aligned;  // for one row of each state, whose own place may not be
   char* pinned;
   char* mirror;  // the same bytes on the device
 };
 
 class GpuCall : public Call {
  public:
-  GpuCall(const Manifest& manifest, const Names& graphs, Extent extent, const Buffers& buffers,
-          Device& device, Backend& backend, Warn& warn)
+  GpuCall(const Manifest& manifest, const Names& graphs, int first_row, Extent extent,
+          const Buffers& buffers, Device& device, Backend& backend, Warn& warn)
       : device_(device), extent_(extent), warn_(warn) {
     const bool frequent = extent.length == 1 || graphs.front() == "codec";
     const Packing packing(manifest, graphs, extent);
     queue_copy(buffers.mirror, buffers.pinned, packing.middle);
     for (const std::string& name : graphs) {
       const GraphSpec& graph = manifest.graphs.at(name);
-      Binding binding{name, name == "predictor" ? 1 : extent, {}, frequent};
+      Binding binding{name, extent, {}, frequent};
+      if (name == "predictor") binding.extent.length = 1;
+      Addresses homes;  // where each tensor lies between calls
       for (const TensorSpec& spec : graph.tensors()) {
         char*& address = binding.addresses[spec.name];
         if (travels(spec)) {
           const size_t offset = packing.offsets.at(spec.name);
-          address = buffers.mirror + offset;
+          address = homes[spec.name] = buffers.mirror + offset;
           host_[spec.name] = {buffers.pinned + offset, static_cast<size_t>(spec.bytes(extent))};
+        } else if (spec.feeds.empty() || in_place(spec)) {
+          const size_t offset = row_offset(manifest, spec, first_row);
+          address = homes[spec.name] = buffers.resident.at(spec.buffer()) + offset;
+          if (spec.role == Role::kState && offset % kAlignment)
+            address = buffers.aligned.at(spec.name);
         } else {
-          address = buffers.resident.at(in_place(spec) ? spec.feeds : spec.name);
+          address = buffers.resident.at(spec.name);
         }
         places_.try_emplace(spec.name, spec, address);
       }
-      queue_graph(graph, binding.addresses, backend.prepare(binding));
+      queue_graph(graph, binding.addresses, homes, backend.prepare(binding));
     }
     queue_copy(buffers.pinned + packing.middle, buffers.mirror + packing.middle,
                packing.end - packing.middle);
@@ -110,12 +120,16 @@ class GpuCall : public Call {
     work_.push_back([this, to, from, size] { device_.copy(to, from, size); });
   }
 
-  void queue_graph(const GraphSpec& graph, const Addresses& at, const Launch& launch) {
+  void queue_graph(const GraphSpec& graph, const Addresses& at, const Addresses& homes,
+                   const Launch& launch) {
     for (int64_t i = 0; i < graph.repeats; ++i) {
+      for (const auto& [name, home] : homes) {
+        if (at.at(name) != home) queue_copy(at.at(name), home, graph.find(name)->bytes(extent_));
+      }
       work_.push_back(launch);
       for (const TensorSpec& spec : graph.outputs) {
         if (spec.feeds.empty() || in_place(spec)) continue;
-        queue_copy(at.at(spec.feeds), at.at(spec.name), spec.bytes(extent_));
+        queue_copy(homes.at(spec.feeds), at.at(spec.name), spec.bytes(extent_));
       }
     }
   }
@@ -128,22 +142,29 @@ class GpuCall : public Call {
   std::vector<Launch> work_;
 };
 
-// The device's own buffers for one stream: all but what travels, and what is updated in place.
-std::map<std::string, int64_t> resident_sizes(const Manifest& manifest) {
-  const Limits& limits = manifest.limits;
-  const Extent most =
-      manifest.extent_for(std::max(limits.max_prefill, limits.max_chunk), limits.context);
+// The device's own buffers: all but what travels, and what is updated in place.
+std::map<std::string, int64_t> resident_sizes(const Manifest& manifest, int rows) {
   std::map<std::string, int64_t> sizes;
   for (const auto& [name, graph] : manifest.graphs) {
     for (const TensorSpec& spec : graph.tensors()) {
-      if (!travels(spec) && !in_place(spec)) sizes[spec.name] = spec.bytes(most);
+      if (travels(spec) || in_place(spec)) continue;
+      sizes[spec.name] = std::max(sizes[spec.name], largest_bytes(manifest, name, spec, rows));
     }
   }
   return sizes;
 }
 
-// Before anything is allocated. CUDA's own share comes on top.
-void check_memory(const Bundle& bundle, Device& device) {
+// The profiles are for 1, 2, 4 rows and so on, up to the bundle's largest batch.
+int batch_within(const Manifest& manifest, int rows) {
+  if (manifest.paging)
+    rows = std::min<int64_t>(rows, manifest.paging->pages / manifest.pages_per_row());
+  rows = std::min(rows, kMostRows);
+  return rows == 3 && manifest.limits.max_batch > 3 ? 2 : rows;
+}
+
+// The most rows that fit, before anything is allocated. CUDA's own share comes on top.
+int rows_that_fit(const Bundle& bundle, Device& device, int rows) {
+  constexpr double kHeadroom = 1e9;  // bytes, which only a single row may take from
   const Manifest& manifest = bundle.manifest;
   double weights = 0, buffers = 0, scratch = 0;
   for (const auto& [name, graph] : manifest.graphs) {
@@ -152,11 +173,14 @@ void check_memory(const Bundle& bundle, Device& device) {
     }
     scratch = std::max<double>(scratch, scratch_bytes(bundle, name));
   }
-  for (const auto& [name, size] : resident_sizes(manifest)) buffers += size;
   const std::optional<size_t> free = device.free_memory();
-  if (!free || weights + buffers + scratch <= *free) return;
+  for (; rows > 0; --rows) {
+    rows = batch_within(manifest, rows), buffers = 0;
+    for (const auto& [name, size] : resident_sizes(manifest, rows)) buffers += size;
+    if (!free || weights + buffers + scratch + (rows > 1 ? kHeadroom : 0) <= *free) return rows;
+  }
   const auto megabytes = [](double size) { return static_cast<int64_t>(size / 1e6 + 0.5); };
-  // Scratch is reserved for an engine's largest batch, though this library runs one row.
+  // Scratch is reserved for an engine's largest batch, though this library runs only a few rows.
   const char* advice = weights + buffers < *free
                            ? "`talkport build --max-batch 1` needs the least scratch."
                            : "Export with a narrower --precision, such as int8 or int4 for "
@@ -170,18 +194,26 @@ void check_memory(const Bundle& bundle, Device& device) {
 class GpuEngine : public Engine {
  public:
   GpuEngine(const Manifest& manifest, std::unique_ptr<Device> device, const OpenBackend& open,
-            Warn warn)
-      : Engine(manifest),
+            int rows, Warn warn)
+      : Engine(manifest, rows, false),
         device_(std::move(device)),
         backend_(open(*device_)),
         warn_(std::move(warn)) {
     const Limits& limits = manifest.limits;
-    for (const auto& [name, size] : resident_sizes(manifest)) {
+    for (const auto& [name, size] : resident_sizes(manifest, rows)) {
       buffers_.resident[name] = device_->allocate(size);
     }
+    for (const std::string& name : manifest.frame_graphs()) {
+      for (const TensorSpec& spec : manifest.graphs.at(name).inputs) {
+        if (spec.role == Role::kState)
+          buffers_.aligned[spec.name] = device_->allocate(spec.bytes(1));
+      }
+    }
     const Extent prefill = manifest.extent_for(limits.max_prefill, limits.context);
-    const size_t size = std::max(Packing(manifest, manifest.frame_graphs(), prefill).end,
-                                 Packing(manifest, {"codec"}, limits.max_chunk).end);
+    const Extent step = manifest.extent_for(1, limits.context, rows);
+    const size_t size = std::max({Packing(manifest, manifest.frame_graphs(), prefill).end,
+                                  Packing(manifest, manifest.frame_graphs(), step).end,
+                                  Packing(manifest, {"codec"}, limits.max_chunk).end});
     buffers_.pinned = device_->allocate_pinned(size);
     buffers_.mirror = device_->allocate(size);
   }
@@ -197,34 +229,31 @@ class GpuEngine : public Engine {
 
  private:
   // The codec has kernels for 1, 2, 4 frames and so on.
-  int64_t padded(const Names& graphs, int64_t length) const override {
-    if (graphs.front() != "codec") return length;
+  int64_t padded_chunk(int64_t length) const override {
     int64_t bucket = 1;
     while (bucket < length) bucket *= 2;
     return std::min(bucket, manifest_.limits.max_chunk);
   }
 
-  std::unique_ptr<Call> make_call(const Names& graphs, Extent extent) override {
+  Rows covering(Rows wanted) const override {
+    if (wanted.count == 1) return wanted;
+    return {0, wanted.first + wanted.count == 2 ? 2 : rows()};
+  }
+
+  std::unique_ptr<Call> make_call(const Names& graphs, int first_row, Extent extent) override {
     device_->make_current();
-    return std::make_unique<GpuCall>(manifest_, graphs, extent, buffers_, *device_, *backend_,
-                                     warn_);
+    return std::make_unique<GpuCall>(manifest_, graphs, first_row, extent, buffers_, *device_,
+                                     *backend_, warn_);
   }
 
-  void zero(const TensorSpec& spec) override {
+  char* buffer(const std::string& name) override { return buffers_.resident.at(name); }
+
+  void zero(char* address, size_t size) override {
     device_->make_current();
-    device_->zero(buffers_.resident.at(spec.name),
-                  spec.bytes(manifest_.extent_for(1, manifest_.limits.context)));
+    device_->zero(address, size);
   }
 
-  void read(const TensorSpec& spec, char* to) override {
-    copy_now(to, buffers_.resident.at(spec.name), spec.bytes(1));
-  }
-
-  void write(const TensorSpec& spec, const char* from) override {
-    copy_now(buffers_.resident.at(spec.name), from, spec.bytes(1));
-  }
-
-  void copy_now(char* to, const char* from, size_t size) {
+  void copy(char* to, const char* from, size_t size) override {
     device_->make_current();
     device_->copy(to, from, size);
     device_->synchronize();
@@ -239,7 +268,8 @@ class GpuEngine : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> open_gpu_engine(const Bundle& bundle, std::unique_ptr<Device> device,
-                                        const OpenBackend& open_backend, const Warn& warn) {
+                                        const OpenBackend& open_backend, int rows,
+                                        const Warn& warn) {
   const std::string& precision = bundle.manifest.precision;
   if (precision == "fp8" && device->gpu.capability < std::array<int64_t, 2>{8, 9}) {
     throw engine_error({device->gpu.name, " has no fp8, which needs compute capability 8.9. ",
@@ -250,8 +280,8 @@ std::unique_ptr<Engine> open_gpu_engine(const Bundle& bundle, std::unique_ptr<De
     throw engine_error({device->gpu.name, " has no bf16, which the precision ", precision,
                         " computes in. Export with --precision fp16."});
   }
-  check_memory(bundle, *device);
-  return std::make_unique<GpuEngine>(bundle.manifest, std::move(device), open_backend, warn);
+  rows = rows_that_fit(bundle, *device, rows);
+  return std::make_unique<GpuEngine>(bundle.manifest, std::move(device), open_backend, rows, warn);
 }
 
 }  // namespace tp

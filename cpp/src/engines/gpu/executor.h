@@ -25,7 +25,9 @@ class Backend {
 
 using OpenBackend = std::function<std::unique_ptr<Backend>(Device&)>;
 
+// It has at most `rows`: no more than 4, and fewer where the card's memory is short.
 std::unique_ptr<Engine> open_gpu_engine(const Bundle& bundle, std::unique_ptr<Device> device,
-                                        const OpenBackend& open_backend, const Warn& warn);
+                                        const OpenBackend& open_backend, int rows,
+                                        const Warn& warn);
 
 }  // namespace tp

@@ -1,5 +1,7 @@
 #include "engines/gpu/records.h"
 
+#include <cstdlib>
+
 namespace tp {
 namespace {
 
@@ -75,15 +77,21 @@ Error engine_needs_rebuild(const Bundle& bundle, const std::string& graph, const
                        device.index, "` on ", bundle.folder.u8string(), "."});
 }
 
-int choose_profile(const GraphSpec& graph, int64_t length) {
+int choose_profile(const GraphSpec& graph, Extent extent) {
+  const auto within = [](const std::array<int64_t, 3>& sizes, int64_t size) {
+    return sizes[0] <= size && size <= sizes[2];
+  };
+  const auto distance = [&](const Profile& each) { return std::abs(each.batch[1] - extent.batch); };
   const Profile* best = nullptr;
   for (const Profile& profile : graph.profiles) {
     const bool admits =
-        profile.batch[0] == 1 && profile.length[0] <= length && length <= profile.length[2];
-    if (admits && (!best || profile.batch[1] < best->batch[1])) best = &profile;
+        within(profile.batch, extent.batch) && within(profile.length, extent.length);
+    if (admits && (!best || distance(profile) < distance(*best))) best = &profile;
   }
-  if (!best)
-    throw bundle_error({graph.file, " has no profile for a length of ", length, ". Export again."});
+  if (!best) {
+    throw bundle_error({graph.file, " has no profile for a batch of ", extent.batch,
+                        " and a length of ", extent.length, ". Export again."});
+  }
   return static_cast<int>(best - graph.profiles.data());
 }
 

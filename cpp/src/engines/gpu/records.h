@@ -17,7 +17,7 @@ int64_t scratch_bytes(const Bundle& bundle, const std::string& graph);
 Error engine_needs_rebuild(const Bundle& bundle, const std::string& graph, const Device& device,
                            const std::string& problem);
 
-// Of the profiles that admit one row of this length, the one tuned for the smallest batch.
-int choose_profile(const GraphSpec& graph, int64_t length);
+// Of the profiles that admit this batch and length, the one tuned for the nearest batch.
+int choose_profile(const GraphSpec& graph, Extent extent);
 
 }  // namespace tp

@@ -65,8 +65,7 @@ class TensorRTBackend : public Backend {
   }
 
   Launch prepare(const Binding& binding) override {
-    const int profile =
-        choose_profile(bundle_.manifest.graphs.at(binding.graph), binding.extent.length);
+    const int profile = choose_profile(bundle_.manifest.graphs.at(binding.graph), binding.extent);
     Context& context = binding.frequent ? own_contexts_.emplace_back()
                                         : shared_contexts_[{binding.graph, profile}];
     if (!context) context = make_context(binding.graph, profile);

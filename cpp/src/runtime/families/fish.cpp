@@ -19,8 +19,8 @@ Tokens lay_out_fish(const Script& script, const Vocabulary& v) {
   };
 
   open("system");
-  if (const Reference* voice = script.reference) {
-    const bool tagged = Pattern(R"(<\|speaker:\d+\|>)").occurs_in(voice->text);
+  if (const auto& voice = script.reference) {
+    const bool tagged = Pattern(kFishSpeakerTag).occurs_in(voice->text);
     say(task + " reference to the following:\n\nText:\n");
     say((tagged ? "" : "<|speaker:0|>") + voice->text);
     say("\n\nSpeech:\n");
@@ -29,6 +29,7 @@ Tokens lay_out_fish(const Script& script, const Vocabulary& v) {
     say(task);
   }
   close();
+  tokens.shared = tokens.positions.size();
   open("user");
   say(script.text);
   close();

@@ -1,7 +1,5 @@
 // Higgs Audio v2's prompt: Llama 3 turns, in which a reference is an earlier exchange.
 // Unless it is raw, it is what Boson's own application makes; see runtime/prompts/higgs.py.
-#include <set>
-
 #include "runtime/families/script.h"
 #include "runtime/text/pattern.h"
 #include "runtime/text/unicode.h"
@@ -17,7 +15,6 @@ constexpr char kDialogueTask[] =
     "If the user's message includes a [SPEAKER*] tag, do not read out the tag and generate speech "
     "for the following text, using the specified voice.\n"
     "If no speaker tag is present, select a suitable voice on your own.";
-constexpr char kSpeakerTag[] = R"(\[SPEAKER\d+\])";
 constexpr std::pair<std::string_view, std::string_view> kPlainMarks[] = {
     {"，", ", "},
     {"。", "."},
@@ -58,16 +55,11 @@ std::vector<std::string_view> pieces_of(std::string_view text, const Pattern& pa
 std::string with_plain_marks(std::string_view text, const Tags& tags) {
   std::string plain;
   while (!text.empty()) {
-    const auto begins = [&](std::string_view start) {
-      return text.substr(0, start.size()) == start;
-    };
-    size_t tag = 0;
-    for (const auto& [spelling, tokens] : tags) {
-      if (begins(spelling)) tag = std::max(tag, spelling.size());
-    }
-    std::pair found{text.substr(0, tag + !tag), text.substr(0, tag + !tag)};
+    const auto* tag = tag_at(tags, text);
+    const std::string_view kept = text.substr(0, tag ? tag->first.size() : 1);
+    std::pair found{kept, kept};
     for (const auto& mark : kPlainMarks) {
-      if (!tag && begins(mark.first)) found = mark;
+      if (!tag && starts_with(text, mark.first)) found = mark;
     }
     plain += found.second;
     text.remove_prefix(found.first.size());
@@ -77,7 +69,7 @@ std::string with_plain_marks(std::string_view text, const Tags& tags) {
 
 // With ASCII punctuation, a line for each turn, and a stop at the end.
 std::string plain(std::string_view given, const Tags& tags) {
-  const Pattern speaker(kSpeakerTag), gap(std::string(R"(\s+|)") + kSpeakerTag);
+  const Pattern speaker(kHiggsSpeakerTag), gap(std::string(R"(\s+|)") + kHiggsSpeakerTag);
   const Pattern ended(R"((?:[.!?,;"']|</SE(?:_e)?>|\[(?:laugh|music|applause|cheering|cough)\])"
                       R"(|\[(?:humming|music|sing) end\])\z)");
   const std::string marked = with_plain_marks(given, tags);
@@ -96,8 +88,7 @@ std::string plain(std::string_view given, const Tags& tags) {
 
 // The instruction is the scene, and may end in lines such as `SPEAKER0: a deep voice`.
 std::pair<std::string, std::string> task_and_scene(const Script& script) {
-  const Pattern speaker(kSpeakerTag), described(R"((?<!\S)SPEAKER\d+:)"),
-      name(R"(\ASPEAKER\d+:\z)");
+  const Pattern described(R"((?<!\S)SPEAKER\d+:)"), name(R"(\ASPEAKER\d+:\z)");
   std::string task = kTask, scene, speakers;
   for (const std::string_view piece : pieces_of(script.instruct, described)) {
     if (name.occurs_in(piece)) speakers = std::string(strip(speakers)) + "\n";
@@ -105,10 +96,8 @@ std::pair<std::string, std::string> task_and_scene(const Script& script) {
   }
   scene = fold_case(strip(scene)) == "none" ? "" : strip(scene).empty() ? kScene : strip(scene);
   std::set<std::string> cast;
-  for (const std::string_view piece : pieces_of(script.text, speaker)) {
-    if (speaker.occurs_in(piece)) cast.emplace(piece.substr(1, piece.size() - 2));
-  }
-  if (!script.reference && cast.size() > 1 && speakers.empty()) {
+  for (const std::string& tag : script.cast) cast.insert(tag.substr(1, tag.size() - 2));
+  if (script.invents && cast.size() > 1 && speakers.empty()) {
     task = kDialogueTask;
     int place = 0;
     for (const std::string& tag : cast) {
@@ -160,11 +149,12 @@ Tokens lay_out_higgs(const Script& script, const Vocabulary& v) {
     tokens.add(v.token("scene_end"));
   }
   tokens.add(v.token("turn_end"));
-  if (const Reference* voice = script.reference) {
-    request(voice->text);
+  if (const auto& voice = script.reference) {
+    request(script.invents && !script.raw ? plain(voice->text, v.tags()) : voice->text);
     tokens.add_rows(delayed(voice->codes, v), v.codebooks);
     tokens.add_texts({v.token("audio_end"), v.token("turn_end")});
   }
+  tokens.shared = tokens.positions.size();
   request(script.raw ? script.text : plain(script.text, v.tags()));
   tokens.add(kNoText, Ints(v.codebooks, v.code("code_start")));
   return tokens;

@@ -6,7 +6,7 @@ namespace tp {
 Tokens lay_out_higgs_v3(const Script& script, const Vocabulary& v) {
   Tokens tokens;
   tokens.add(v.token("tts"));
-  if (const Reference* voice = script.reference) {
+  if (const auto& voice = script.reference) {
     tokens.add(v.token("ref_text"));
     tokens.add_texts(v.encode(voice->text));
     tokens.add(v.token("ref_audio"));
@@ -21,6 +21,7 @@ Tokens lay_out_higgs_v3(const Script& script, const Vocabulary& v) {
     }
     tokens.add_rows(rows, codebooks);
   }
+  tokens.shared = tokens.positions.size();
   tokens.add(v.token("text"));
   tokens.add_texts(v.encode(script.text));
   tokens.add(v.token("audio"));

@@ -19,6 +19,7 @@ Tokens lay_out_qwen3_omni(const Script& script, const Vocabulary& v) {
     tokens.add(v.token("text_pad"), {code});
   }
   tokens.add(v.token("text_start"), {v.code("code_pad")});
+  tokens.shared = tokens.positions.size();
   tokens.add(kNoText, {v.code("code_start")});
   tokens.words = v.encode(script.text);
   append(tokens.words, {v.token("text_end"), v.token("text_pad")});

@@ -34,7 +34,7 @@ Ints voice_codes(const Script& script, const Vocabulary& v) {
 }  // namespace
 
 Tokens lay_out_qwen3_tts(const Script& script, const Vocabulary& v) {
-  const Reference* voice = script.reference;
+  const auto& voice = script.reference;
   const bool continues = voice && !voice->text.empty();
   const int32_t text_pad = v.token("text_pad"), code_pad = v.code("code_pad");
   const Reply reply = encode_reply(script.text, v);
@@ -52,6 +52,7 @@ Tokens lay_out_qwen3_tts(const Script& script, const Vocabulary& v) {
   tokens.add(v.token("text_start"), {code_pad});
 
   tokens.words = continues ? encode_reply(voice->text, v).words : Ints();
+  tokens.shared = tokens.positions.size() + tokens.words.size();
   append(tokens.words, reply.words);
   tokens.words.push_back(v.token("text_end"));
   if (script.layout == "whole") {

@@ -1,9 +1,11 @@
-// What a family's prompt builder is given, and what it returns. runtime/families has their twins.
+// What a family's prompt builder is given, and what it returns. runtime/prompts has their twins.
 #pragma once
+
+#include <set>
 
 #include "engines/bundle.h"
 #include "runtime/text/tokenizer.h"
-#include "runtime/voice.h"
+#include "runtime/voices/voice.h"
 
 namespace tp {
 
@@ -12,8 +14,10 @@ constexpr int32_t kNoText = -1;
 // A checked request. Names are spelled as in the manifest, and are empty where there is none.
 struct Script {
   std::string text, speaker, language, instruct, layout;
-  const Reference* reference;
-  bool raw;  // the bare template, with none of what its makers' own application adds
+  std::shared_ptr<const Reference> reference;
+  bool raw = true;       // the bare template, with none of what its makers' own application adds
+  bool invents = false;  // no voice was given, so any reference is the model's own earlier speech
+  std::set<std::string> cast;  // the speaker tags of the whole text, as far as it is known
 };
 
 // The talker's input is the sum of a text token's vector and those of the first few codes.
@@ -40,6 +44,7 @@ struct Tokens {
   // The last one repeats.
   Ints words = {kNoText};
   int64_t lead = 1;
+  size_t shared = 0;  // the first positions, which would be the same for any text
 };
 
 // A family's means: the bundle's tokenizer, and the manifest's ids, which throw Malformed.
@@ -67,7 +72,15 @@ class Vocabulary {
   const Tokenizer& tokenizer_;
 };
 
-using Family = Tokens (*)(const Script&, const Vocabulary&);
+// All that the runtime needs to know about a family.
+struct Family {
+  Tokens (*lay_out)(const Script&, const Vocabulary&);
+  const char* speaker_tag;  // matches how its text says who speaks next
+  bool continues_codec;     // whether the codec goes on from a reference's frames too
+};
+
+constexpr char kNoSpeakerTag[] = "(?!)";
+constexpr char kFishSpeakerTag[] = R"(<\|speaker:\d+\|>)", kHiggsSpeakerTag[] = R"(\[SPEAKER\d+\])";
 
 Tokens lay_out_qwen3_tts(const Script& script, const Vocabulary& vocabulary);
 Tokens lay_out_qwen3_omni(const Script& script, const Vocabulary& vocabulary);

@@ -19,7 +19,8 @@ TextTable::TextTable(const Bundle& bundle)
       file_(bundle.path(bundle.manifest.table_file)),
       header_(read_table_header(file_, bundle.manifest.width())) {}
 
-Floats TextTable::look_up(const Ints& tokens) {
+Floats TextTable::look_up(const Ints& tokens) const {
+  const std::lock_guard lock(mutex_);
   const int64_t width = header_.shape[1], row_bytes = byte_count(header_.dtype, {width});
   return bundle_.reading(bundle_.manifest.table_file, [&] {
     Array rows{header_.dtype, {static_cast<int64_t>(tokens.size()), width}, {}};

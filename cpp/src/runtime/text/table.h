@@ -1,6 +1,8 @@
 // The talker's input for each text token. Only the rows that a prompt needs are read from disk.
 #pragma once
 
+#include <mutex>
+
 #include "engines/bundle.h"
 
 namespace tp {
@@ -10,11 +12,12 @@ class TextTable {
   explicit TextTable(const Bundle& bundle);
 
   // [tokens][width]. A negative token gives zeros.
-  Floats look_up(const Ints& tokens);
+  Floats look_up(const Ints& tokens) const;
 
  private:
   const Bundle& bundle_;
-  File file_;
+  mutable std::mutex mutex_;  // for the file's position
+  mutable File file_;
   NpyHeader header_;
 };
 

@@ -134,11 +134,8 @@ Ints Tokenizer::encode(std::string_view text, const Tags& tags) const {
   Ints tokens;
   size_t done = 0;
   for (size_t place = 0; place < text.size();) {
-    // A spelling sorts after each of its own beginnings, so the last match is the longest.
-    const auto tag = std::find_if(tags.rbegin(), tags.rend(), [&](const auto& each) {
-      return text.substr(place, each.first.size()) == each.first;
-    });
-    if (tag == tags.rend()) {
+    const auto* tag = tag_at(tags, text.substr(place));
+    if (!tag) {
       ++place;
       continue;
     }

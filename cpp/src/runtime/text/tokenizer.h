@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <map>
 #include <unordered_map>
 
 #include "formats/arrays.h"
 #include "runtime/text/pattern.h"
+#include "runtime/text/tags.h"
 
 namespace tp {
 
@@ -14,9 +14,6 @@ namespace tp {
 struct Unsupported {
   std::string feature;
 };
-
-// Spellings, such as `[laugh]`, and the tokens that they stand for. None is empty.
-using Tags = std::map<std::string, Ints>;
 
 class Tokenizer {
  public:

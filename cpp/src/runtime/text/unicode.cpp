@@ -2,11 +2,11 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 
 #include "errors.h"
-#include "runtime/text/pattern.h"
 
 namespace tp {
 namespace {
@@ -32,11 +32,7 @@ std::string mapped(std::string_view text, int options) {
   return {reinterpret_cast<const char*>(result), static_cast<size_t>(size)};
 }
 
-bool is_space(int32_t c) {
-  const utf8proc_category_t category = utf8proc_category(c);
-  return (c >= 9 && c <= 13) || (c >= 0x1c && c <= 0x1f) || c == 0x85 ||
-         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
+bool continues_character(char byte) { return (byte & 0xc0) == 0x80; }
 
 // Unicode's East Asian width W. utf8proc counts full-width forms too, and gives marks no width.
 bool is_wide(int32_t c) {
@@ -47,8 +43,7 @@ bool is_wide(int32_t c) {
 
 }  // namespace
 
-std::string check_text(const char* text, const char* what, int64_t max_characters) {
-  const std::string_view whole = text ? text : "";
+std::string check_text(std::string_view whole, const char* what, int64_t max_characters) {
   int64_t count = 0;
   for (std::string_view rest = whole; !rest.empty();) {
     if (++count > max_characters) {
@@ -64,6 +59,19 @@ std::string check_text(const char* text, const char* what, int64_t max_character
   return std::string(whole);
 }
 
+size_t cut_character_size(std::string_view bytes) {
+  for (size_t size = 1; size < 4 && size <= bytes.size(); ++size) {
+    const unsigned char lead = bytes[bytes.size() - size];
+    const size_t needed = lead > 0xf4    ? 1
+                          : lead >= 0xf0 ? 4
+                          : lead >= 0xe0 ? 3
+                          : lead >= 0xc2 ? 2
+                                         : 1;
+    if (!continues_character(lead)) return size < needed ? size : 0;
+  }
+  return 0;
+}
+
 std::string normalize_nfc(std::string_view text) {
   return mapped(text, UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 }
@@ -71,33 +79,75 @@ std::string normalize_nfc(std::string_view text) {
 std::string fold_case(std::string_view text) { return mapped(text, UTF8PROC_CASEFOLD); }
 
 std::string_view strip(std::string_view text) {
-  size_t start = text.size(), end = text.size();
-  for (std::string_view rest = text; !rest.empty();) {
-    const size_t place = text.size() - rest.size();
-    if (is_space(take_character(rest))) continue;
-    if (start == text.size()) start = place;
-    end = text.size() - rest.size();
+  while (is_space(first_character(text))) take_character(text);
+  return strip_end(text);
+}
+
+std::string_view strip_end(std::string_view text) {
+  while (is_space(last_character(text))) text.remove_suffix(last_characters(text, 1).size());
+  return text;
+}
+
+bool starts_with(std::string_view text, std::string_view start) {
+  return text.substr(0, start.size()) == start;
+}
+
+bool ends_with(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
+std::string_view first_characters(std::string_view text, size_t count) {
+  size_t end = 0;
+  while (end < text.size() && (continues_character(text[end]) || count--)) ++end;
+  return text.substr(0, end);
+}
+
+std::string_view last_characters(std::string_view text, size_t count) {
+  size_t start = text.size();
+  while (start && count) count -= !continues_character(text[--start]);
+  return text.substr(start);
+}
+
+size_t count_characters(std::string_view text) {
+  return text.size() - std::count_if(text.begin(), text.end(), continues_character);
+}
+
+int32_t first_character(std::string_view text) { return text.empty() ? 0 : take_character(text); }
+
+int32_t last_character(std::string_view text) { return first_character(last_characters(text, 1)); }
+
+std::string encode_character(int32_t c) {
+  uint8_t bytes[4];
+  const auto size = utf8proc_encode_char(c && utf8proc_codepoint_valid(c) ? c : 0xfffd, bytes);
+  return {bytes, bytes + size};
+}
+
+bool is_kind(int32_t c, std::string_view kind) {
+  return starts_with(utf8proc_category_string(c), kind);
+}
+
+bool is_space(int32_t c) {
+  return (c >= 9 && c <= 13) || (c >= 0x1c && c <= 0x1f) || c == 0x85 || is_kind(c, "Z");
+}
+
+bool is_alnum(int32_t c) { return is_kind(c, "L") || is_kind(c, "N"); }
+
+bool has_alnum(std::string_view text) {
+  while (!text.empty()) {
+    if (is_alnum(take_character(text))) return true;
   }
-  return text.substr(start, end - start);
+  return false;
 }
 
-bool is_blank(std::string_view text) {
-  const Pattern blank(R"(\A(?:\x1b\[[0-?]*[@-~]|[\s\p{Cc}\xad\x{200b}\x{200e}\x{200f})"
-                      R"(\x{202a}-\x{202e}\x{2060}\x{feff}])*+\z)");
-  return blank.occurs_in(text);
-}
+bool takes_two_columns(int32_t c) { return utf8proc_charwidth(c) == 2 || is_wide(c); }
 
-double budget_seconds(std::string_view text) {
-  // A model that misses its stop runs on for minutes. These allow twice the slowest pace.
-  constexpr double kBaseSeconds = 10, kLetterSeconds = 0.2, kWordSeconds = 0.64;
-  int64_t letters = 0, syllables = 0, words = 0;  // a digit or a symbol is a word in itself
+double Pace::seconds(std::string_view text) const {
+  int64_t letters = 0, syllables = 0, words = 0;
   while (!text.empty()) {
     const int32_t c = take_character(text);
-    const char kind = utf8proc_category_string(c)[0];
-    ++(kind == 'N' || kind == 'S' ? words : is_wide(c) ? syllables : letters);
+    ++(is_kind(c, "N") || is_kind(c, "S") ? words : is_wide(c) ? syllables : letters);
   }
-  return kBaseSeconds +
-         (kWordSeconds * words + kWordSeconds * syllables + kLetterSeconds * letters);
+  return word * words + syllable * syllables + letter * letters;
 }
 
 }  // namespace tp
