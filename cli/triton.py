@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from talkport.cli.options import PATH, bundle_argument, max_queue_option
 from talkport.console import progress_bars, say
@@ -19,6 +20,13 @@ from talkport.runtime.serving.triton.repository import write_model
     "-o", "--output", type=PATH, required=True, help="The repository. It may hold other models."
 )
 @click.option("--name", default="talkport", help="The model's name, as clients give it.")
+@click.option(
+    "--model-version",
+    "version",
+    type=click.IntRange(1, 2**63 - 1),
+    show_default="1",
+    help="Other versions stay. So does config.pbtxt, unless an option for it is given.",
+)
 @click.option(
     "--voice",
     "voices",
@@ -39,10 +47,25 @@ from talkport.runtime.serving.triton.repository import write_model
     show_default="an equal share of the server's cores",
     help="For each instance of a CPU bundle.",
 )
-def triton(bundle: str, output: Path, name: str, voices: tuple[Path, ...], **options: Any) -> None:
+@click.option(
+    "--sequences",
+    is_flag=True,
+    help="For live text on several instances or GPUs. Every request then needs a sequence id.",
+)
+def triton(
+    bundle: str,
+    output: Path,
+    name: str,
+    version: int | None,
+    voices: tuple[Path, ...],
+    **options: Any,
+) -> None:
     """Write a Triton Inference Server model repository that serves BUNDLE."""
+    sources = set(map(click.get_current_context().get_parameter_source, options))
+    deployment = None if version and sources == {ParameterSource.DEFAULT} else Deployment(**options)
     folder = find_bundle(bundle, None)
     with progress_bars() as progress:
         progress("Copying")
-        write_model(open_bundle(folder, hash_all=True), output, name, voices, Deployment(**options))
+        opened = open_bundle(folder, hash_all=True)
+        write_model(opened, output, name, version or 1, voices, deployment)
     say(f"Wrote {output / name}. Serve it with: tritonserver --model-repository={output}")

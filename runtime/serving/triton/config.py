@@ -11,16 +11,19 @@ from talkport.runtime.options import REMOTE_OPTIONS
 from talkport.runtime.serving import MAX_QUEUE
 
 _TYPES = {int: "INT32", float: "FP32", bool: "BOOL"}
-# Each input is one value. `voice` is a name here, and the text is always whole.
+# Each input is one value. `voice` is a name here, and `ref_audio` a file's contents.
 INPUTS = {
-    "text": "STRING",
-    "voice": "STRING",
-    **{
-        name: _TYPES.get(option.kind, "STRING")
-        for name, option in REMOTE_OPTIONS.items()
-        if name != "text_timeout"
-    },
+    **dict.fromkeys(("text", "voice", "ref_audio", "ref_text"), "STRING"),
+    **dict.fromkeys(("flush", "cancel"), "BOOL"),
+    **{name: _TYPES.get(option.kind, "STRING") for name, option in REMOTE_OPTIONS.items()},
 } | {"seed": "UINT64"}
+LONGEST_TEXT_TIMEOUT = 300  # seconds, so that an abandoned sequence always ends
+# An abandoned sequence keeps its slot until it has been idle this long. There are so many slots
+# that the model's own queue decides who waits.
+_SEQUENCE_BATCHING = (
+    f"sequence_batching {{ max_sequence_idle_microseconds: {LONGEST_TEXT_TIMEOUT * 10**6} "
+    "oldest { max_candidate_sequences: 4096 } }"
+)
 _OUTPUTS = {
     "audio": ("FP32", -1),
     "sample_rate": ("INT32", 1),
@@ -34,17 +37,22 @@ class Deployment:
     instances: int = 1  # for each GPU, or in all for a CPU bundle
     max_queue: int = MAX_QUEUE
     threads: int | None = None
+    sequences: bool = False  # Triton keeps each on one instance, and takes no request without one
+
+
+def instance_kind(manifest: Manifest) -> str:
+    return "KIND_CPU" if manifest.target == "cpu" else "KIND_GPU"
 
 
 def config_text(manifest: Manifest, deployment: Deployment) -> str:
     """It has no name, so that the model takes its folder's."""
-    kind = "KIND_CPU" if manifest.target == "cpu" else "KIND_GPU"
     parameters = {"max_queue": deployment.max_queue, "threads": deployment.threads}
     lines = [
         'backend: "python"',
         "max_batch_size: 0  # each instance batches its streams itself, frame by frame",
         "model_transaction_policy { decoupled: true }",
-        f"instance_group {{ kind: {kind} count: {deployment.instances} }}",
+        f"instance_group {{ kind: {instance_kind(manifest)} count: {deployment.instances} }}",
+        *([_SEQUENCE_BATCHING] if deployment.sequences else []),
         *(
             f'parameters {{ key: "{name}" value {{ string_value: "{value}" }} }}'
             for name, value in parameters.items()
@@ -52,8 +60,7 @@ def config_text(manifest: Manifest, deployment: Deployment) -> str:
         ),
         "",
         *(
-            f'input {{ name: "{name}" data_type: TYPE_{dtype} dims: 1'
-            f"{'' if name == 'text' else ' optional: true'} }}"
+            f'input {{ name: "{name}" data_type: TYPE_{dtype} dims: 1 optional: true }}'
             for name, dtype in INPUTS.items()
         ),
         "",

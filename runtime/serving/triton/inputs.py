@@ -1,33 +1,87 @@
 """From a request's tensors to its text and options."""
 
+import binascii
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from talkport.engines.manifest import Cloning
 from talkport.errors import InputError
+from talkport.runtime.audio.clips import Clip, decode_clip
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.serving.triton.config import INPUTS
-from talkport.runtime.serving.triton.voices import SavedVoices
-from talkport.types import Array
+from talkport.runtime.serving.triton.config import INPUTS, LONGEST_TEXT_TIMEOUT
+from talkport.runtime.serving.triton.voices import NamedVoices
+
+_NOT_OPTIONS = "text", "flush", "cancel"
+_SEQUENCE_FIELDS = "sequence_id", "sequence_start", "sequence_end"
+_MOST_CLIP_VALUES = 1 << 25  # once unpacked, since a small file may hold gigabytes
 
 
-def read_request(tensors: Mapping[str, Array], voices: SavedVoices) -> tuple[str, SpeechOptions]:
-    """Triton has checked each tensor's type and shape against `config.pbtxt`."""
-    options = {name: _value(name, tensor) for name, tensor in tensors.items()}
-    if "voice" in options:  # as a string, the library would take it for a path
-        options["voice"] = voices.find(options["voice"])
-    if "pronounce" in options:
-        options["pronounce"] = _json_object(options["pronounce"])
-    text = options.pop("text")
-    return text, SpeechOptions.from_flat(options)
+@dataclass(frozen=True)
+class Request:
+    """What outlives Triton's own request. One without a `sequence_id` both starts and ends."""
+
+    inputs: Mapping[str, Any]  # each tensor's one value, whose type Triton has checked
+    parameters: Collection[str] = ()
+    sequence_id: int | str = 0
+    starts: bool = True
+    ends: bool = True
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.inputs.items() if name not in _NOT_OPTIONS}
+
+    def check_names(self) -> None:
+        """Refuses what would otherwise be ignored."""
+        for name in self.inputs.keys() - INPUTS:  # of an edited config.pbtxt
+            raise InputError(f"There is no input {name}. Choose from: {', '.join(INPUTS)}.")
+        for name in self.parameters:
+            if name in INPUTS:
+                raise InputError(f"{name} came as a parameter, but it must be an input.")
+            if name in _SEQUENCE_FIELDS:
+                raise InputError(f"Triton ignores {name} on this route. Send live text by gRPC.")
 
 
-def refuse_parameters(parameters: Mapping[str, object]) -> None:
-    """Some models take their options as a request's parameters. Here they would be ignored."""
-    if misplaced := [name for name in parameters if name in INPUTS]:
-        raise InputError(f"{misplaced[0]} came as a parameter, but it must be an input.")
+def read_text(request: Request) -> str:
+    if "text" not in request.inputs:
+        raise InputError("The request has no input named text. Only live text may leave it out.")
+    return _string("text", request.inputs["text"])
+
+
+def read_options(request: Request, voices: NamedVoices, cloning: Cloning | None) -> SpeechOptions:
+    request.check_names()
+    given = request.options
+    clip = given.pop("ref_audio", None)
+    values = {name: _value(name, value) for name, value in given.items()}
+    if "voice" in values:  # as a string, the library would take it for a path
+        choice = voices.choose(values.pop("voice"))
+        if "speaker" in choice and "speaker" in values:
+            raise InputError("Both voice and speaker name a speaker. Leave one out.")
+        values |= choice
+    if "pronounce" in values:
+        values["pronounce"] = _json_object(values["pronounce"])
+    options = SpeechOptions.from_flat(values)
+    if options.text_timeout > LONGEST_TEXT_TIMEOUT:
+        raise InputError(
+            f"text_timeout is {options.text_timeout:g}, but this server waits at most "
+            f"{LONGEST_TEXT_TIMEOUT} seconds."
+        )
+    return options if clip is None else replace(options, ref_audio=_clip(clip, cloning))
+
+
+def _clip(data: bytes, cloning: Cloning | None) -> Clip:
+    if not cloning:
+        return data  # which the library refuses
+    if data.startswith(b"data:"):  # JSON cannot hold a file's bytes
+        try:
+            data = binascii.a2b_base64(data.partition(b";base64,")[2])
+        except binascii.Error:
+            raise InputError("ref_audio is a data URL, but its base64 is damaged.") from None
+    longest = cloning.max_samples / cloning.sample_rate
+    return decode_clip(data, "ref_audio", longest, _MOST_CLIP_VALUES)
 
 
 def _json_object(text: str) -> object:
@@ -37,14 +91,13 @@ def _json_object(text: str) -> object:
         raise InputError('pronounce must be JSON, such as {"Nguyen": "win"}.') from None
 
 
-def _value(name: str, tensor: Array) -> Any:
-    if name not in INPUTS:  # an edited config.pbtxt must not open `ref_audio`, which is a path
-        raise InputError(f"There is no input {name}. Choose from: {', '.join(INPUTS)}.")
-    (value,) = tensor
+def _value(name: str, value: Any) -> Any:
     if isinstance(value, np.floating):
         return float(str(value))  # the 0.01 that was meant, and not 0.009999999776
-    if not isinstance(value, bytes):
-        return value.item()
+    return _string(name, value) if isinstance(value, bytes) else value.item()
+
+
+def _string(name: str, value: bytes) -> str:
     try:
         return value.decode("utf-8-sig")
     except UnicodeDecodeError as error:

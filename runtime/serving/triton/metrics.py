@@ -9,6 +9,8 @@ import triton_python_backend_utils as pb_utils
 from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.serving import metrics
 
+_OPEN = metrics.Described("talkport_open_requests", "Speaking, or waiting for a row or for text.")
+
 
 class Metrics:
     def __init__(self, labels: Mapping[str, str]) -> None:
@@ -23,20 +25,21 @@ class Metrics:
         self._speeches = {
             outcome: speeches.Metric({**labels, "outcome": outcome}) for outcome in metrics.OUTCOMES
         }
-        self._rows_held = family("GAUGE", metrics.ROWS_HELD).Metric(labels)
-        self._queued = family("GAUGE", metrics.QUEUED).Metric(labels)
+        gauges = metrics.ROWS_HELD, metrics.QUEUED, _OPEN
+        self._gauges = [family("GAUGE", gauge).Metric(labels) for gauge in gauges]
         self._underruns = family("COUNTER", metrics.UNDERRUNS).Metric(labels)
         first_audio = family("HISTOGRAM", metrics.FIRST_AUDIO)
         self._first_audio = first_audio.Metric(labels, list(metrics.FIRST_AUDIO_BUCKETS))
-        self._load = 0, 0
+        self._load = 0, 0, 0
         self._lock = threading.Lock()  # two threads in one metric corrupt Triton's shared memory
 
-    def note_load(self, rows_held: int, queued: int) -> None:
+    def note_load(self, rows_held: int, queued: int, open_requests: int) -> None:
+        load = rows_held, queued, open_requests
         with self._lock:
-            if (rows_held, queued) != self._load:  # each setting is a call to Triton's process
-                self._load = rows_held, queued
-                self._rows_held.set(rows_held)
-                self._queued.set(queued)
+            for gauge, before, value in zip(self._gauges, self._load, load, strict=True):
+                if value != before:  # each setting is a call to Triton's process
+                    gauge.set(value)
+            self._load = load
 
     def note_outcome(self, outcome: metrics.Outcome, clock: PlaybackClock) -> None:
         with self._lock:

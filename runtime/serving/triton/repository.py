@@ -1,10 +1,10 @@
-"""Adds a model to a Triton repository, all at once. It refers to nothing outside its folder.
+"""Adds a version of a model to a Triton repository. It refers to nothing outside its folder.
 
-NAME/config.pbtxt
+NAME/config.pbtxt       which all versions share
 NAME/talkport.json      each file that was written, so that no other is ever replaced
-NAME/1/model.py
-NAME/1/bundle/
-NAME/1/voices/
+NAME/VERSION/model.py
+NAME/VERSION/bundle/
+NAME/VERSION/voices/
 """
 
 import os
@@ -22,45 +22,69 @@ from talkport.engines.gpu.records import engine_files, read_record
 from talkport.engines.manifest import MANIFEST_FILE, FileRecord
 from talkport.errors import InputError
 from talkport.files import replace_folder, sync_files
-from talkport.runtime.serving.triton.config import Deployment, config_text
-from talkport.runtime.serving.triton.voices import SUFFIX, SavedVoices
+from talkport.runtime.serving.triton.config import Deployment, config_text, instance_kind
+from talkport.runtime.serving.triton.voices import SUFFIX, NamedVoices
 from talkport.warnings import warn
 
 BUNDLE_FOLDER, VOICES_FOLDER = "bundle", "voices"
-_VERSION = "1"
-_RECORDS_FILE = "talkport.json"
+_CONFIG_FILE, _RECORDS_FILE = "config.pbtxt", "talkport.json"
 # Released repositories hold this line, so the name that it imports can never move.
 _MODEL_SOURCE = "from talkport.runtime.serving.triton.backend import TritonPythonModel\n"
 
 
 def write_model(
-    bundle: Bundle, repository: Path, name: str, voices: Sequence[Path], deployment: Deployment
+    bundle: Bundle,
+    repository: Path,
+    name: str,
+    version: int,
+    voices: Sequence[Path],
+    deployment: Deployment | None,
 ) -> None:
-    """`repository` may be new, or hold other models."""
+    """Other models and versions stay. With no `deployment`, so does an earlier configuration."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise InputError(
             f"A model cannot be named {name!r}. Use up to 100 ASCII letters, digits, dots, "
             "hyphens and underscores, and start with a letter or a digit."
         )
-    if deployment.threads is not None and bundle.manifest.target != "cpu":
+    if deployment and deployment.threads is not None and bundle.manifest.target != "cpu":
         raise InputError("This bundle runs on a GPU, so it has no use for --threads.")
-    SavedVoices(voices, bundle.manifest)
+    NamedVoices(voices, bundle.manifest)
     repository = Path(os.path.realpath(repository))
     model = repository / name
-    _check_replaceable(model)
+    keeps_config = deployment is None and (model / _CONFIG_FILE).is_file()
+    parts = [str(version)] if keeps_config else [str(version), _CONFIG_FILE]
+    _check_replaceable(model, parts)
+    if keeps_config or _versions(model) - {version}:
+        _check_same_kind(bundle, model / _CONFIG_FILE)
     repository.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".talkport-", _scratch_place(repository)) as path:
         staged = Path(path, "repository", name)
-        _fill(staged, bundle, voices, deployment)
-        _check_replaceable(model)  # again, as the copy may have taken minutes
-        if repository.exists():
-            replace_folder(staged, model, aside=Path(path, "old"))
+        _fill_version(staged / str(version), bundle, voices)
+        if not keeps_config:
+            config = config_text(bundle.manifest, deployment or Deployment())
+            (staged / _CONFIG_FILE).write_text(config)
+        records = {name: record_file(staged / name) for name in _files(staged)}
+        records |= {n: record for n, record in _records(model).items() if _part(n) not in parts}
+        (staged / _RECORDS_FILE).write_bytes(msgspec.json.encode(records))
+        sync_files(staged)
+        _check_replaceable(model, parts)  # again, as the copy may have taken minutes
+        if model.exists():
+            replace_folder(staged / str(version), model / str(version), aside=Path(path, "old"))
+            for file in *parts[1:], _RECORDS_FILE:
+                (staged / file).replace(model / file)
+        elif repository.exists():
+            staged.rename(model)
         else:
             staged.parent.rename(repository)
-    _warn_of_obstacles(bundle, model)
+    _warn_of_obstacles(bundle, model, version)
 
 
-def _warn_of_obstacles(bundle: Bundle, model: Path) -> None:
+def _warn_of_obstacles(bundle: Bundle, model: Path, version: int) -> None:
+    if (highest := max(_versions(model))) > version:
+        warn(
+            f"This is version {version}, and by default Triton serves only the highest, {highest}. "
+            f"Remove the higher ones, or give --model-version {highest + 1}."
+        )
     # Triton 2.51 starts its Python with an unquoted path, and hangs on a space in it.
     if shlex.quote(model.as_posix()) != model.as_posix():
         warn(
@@ -71,7 +95,7 @@ def _warn_of_obstacles(bundle: Bundle, model: Path) -> None:
     if bundle.manifest.target == "tensorrt" and not all(read_record(bundle, g) for g in graphs):
         warn(
             "The bundle's engines are not built. Before Triton starts, run this where it will "
-            f"run: talkport build {model / _VERSION / BUNDLE_FOLDER}"
+            f"run: talkport build {model / str(version) / BUNDLE_FOLDER}"
         )
 
 
@@ -81,11 +105,9 @@ def _scratch_place(repository: Path) -> Path:
     return repository.parent if usable or not repository.exists() else repository
 
 
-def _fill(model: Path, bundle: Bundle, voices: Sequence[Path], deployment: Deployment) -> None:
-    version = model / _VERSION
+def _fill_version(version: Path, bundle: Bundle, voices: Sequence[Path]) -> None:
     for folder in BUNDLE_FOLDER, VOICES_FOLDER:
         (version / folder).mkdir(parents=True)
-    (model / "config.pbtxt").write_text(config_text(bundle.manifest, deployment))
     (version / "model.py").write_text(_MODEL_SOURCE)
     names = [MANIFEST_FILE, *bundle.manifest.files]
     for graph in bundle.manifest.graphs:
@@ -96,37 +118,56 @@ def _fill(model: Path, bundle: Bundle, voices: Sequence[Path], deployment: Deplo
             shutil.copyfile(bundle.folder / name, version / BUNDLE_FOLDER / name)
     for voice in voices:
         shutil.copyfile(voice, version / VOICES_FOLDER / f"{voice.stem}{SUFFIX}")
-    records = {name: record_file(model / name) for name in _files(model)}
-    (model / _RECORDS_FILE).write_bytes(msgspec.json.encode(records))
-    sync_files(model)
 
 
-def _check_replaceable(model: Path) -> None:
-    if model.parent.exists() and not model.parent.is_dir():
-        raise InputError(f"{model.parent} is a file. Name a folder for the repository.")
-    check_not_newer(model / _VERSION / BUNDLE_FOLDER)
-    if (foreign := _foreign_file(model)) is not None:
+def _check_same_kind(bundle: Bundle, config: Path) -> None:
+    text = re.sub("#.*", "", config.read_text(errors="replace")) if config.is_file() else ""
+    for kind in set(re.findall("KIND_[CG]PU", text)) - {instance_kind(bundle.manifest)}:
         raise InputError(
-            f"{foreign} is not as `talkport triton` wrote it, so {model} is left alone. "
-            "Move that away, or choose another --name."
+            f"A model's versions share {config}, which asks for {kind}, but this bundle's target "
+            f"is {bundle.manifest.target}. Choose another --name."
         )
 
 
-def _foreign_file(model: Path) -> Path | None:
+def _check_replaceable(model: Path, parts: Sequence[str]) -> None:
+    """`parts` are the version's folder and the files that will be written."""
+    if model.parent.exists() and not model.parent.is_dir():
+        raise InputError(f"{model.parent} is a file. Name a folder for the repository.")
+    check_not_newer(model / parts[0] / BUNDLE_FOLDER)
+    if (foreign := _foreign_file(model, parts)) is not None:
+        raise InputError(
+            f"{foreign} is not as `talkport triton` wrote it, so {model} is left alone. "
+            "Move that away, or choose another --name or --model-version."
+        )
+
+
+def _foreign_file(model: Path, parts: Sequence[str]) -> Path | None:
     if model.is_symlink() or model.is_file():
         return model
-    try:
-        written = (model / _RECORDS_FILE).read_bytes()
-        records = msgspec.json.decode(written, type=dict[str, FileRecord])
-    except (FileNotFoundError, msgspec.DecodeError):
+    if not (records := _records(model)):
         return next((model / name for name in _files(model)), None)
     for name in _files(model):
         path = model / name
-        if name == _RECORDS_FILE or path.parent.name == "__pycache__":  # Triton leaves that
+        if _part(name) not in parts or path.parent.name == "__pycache__":  # Triton leaves that
             continue
         if name not in records or path.is_symlink() or record_file(path) != records[name]:
             return path
     return None
+
+
+def _records(model: Path) -> dict[str, FileRecord]:
+    try:
+        return msgspec.json.decode((model / _RECORDS_FILE).read_bytes(), type=dict[str, FileRecord])
+    except (FileNotFoundError, msgspec.DecodeError):
+        return {}
+
+
+def _part(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def _versions(model: Path) -> set[int]:
+    return {int(path.name) for path in model.glob("*/") if re.fullmatch("[1-9][0-9]*", path.name)}
 
 
 def _files(folder: Path) -> list[str]:

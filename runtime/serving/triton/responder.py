@@ -1,4 +1,4 @@
-"""Sends one request's responses, and passes its cancellation on to its stream."""
+"""Sends one request's responses, and asks Triton whether it was cancelled."""
 
 import threading
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import triton_python_backend_utils as pb_utils
 
-from talkport import Stream
 from talkport.runtime.serving.metrics import Outcome
 from talkport.types import Array
 
@@ -17,10 +16,9 @@ _ERROR_CODES = {"cancelled": "CANCELLED", "refused": "INVALID_ARG", "busy": "UNA
 
 
 class Responder:
-    """The request's own thread sends. Any thread may cancel."""
+    """The request's own thread sends. Any thread may ask."""
 
     def __init__(self, sender: Any, sample_rate: int) -> None:
-        self.stream: Stream | None = None
         self.warnings: list[str] = []
         self._sender, self._sample_rate = sender, sample_rate
         # Triton frees the request at its final response. Asking about it after that would crash.
@@ -33,7 +31,7 @@ class Responder:
     def send_reason(self, reason: str) -> None:
         self._sender.send(self._response(np.empty(0, np.float32), reason, self.warnings))
 
-    def end(self, outcome: Outcome, message: str) -> None:
+    def end(self, outcome: Outcome, message: str = "") -> None:
         response = None
         if outcome != "finished":
             code = getattr(pb_utils.TritonError, _ERROR_CODES.get(outcome, "INTERNAL"))
@@ -42,11 +40,9 @@ class Responder:
             self._ended = True
         self._sender.send(response, _FINAL)
 
-    def pass_on_cancellation(self) -> None:
+    def is_cancelled(self) -> bool:
         with self._ending:
-            cancelled = not self._ended and self._sender.is_cancelled()
-        if cancelled and self.stream:
-            self.stream.close()
+            return not self._ended and self._sender.is_cancelled()
 
     def _response(self, audio: Array, reason: str, warnings: Sequence[str]) -> Any:
         outputs = {

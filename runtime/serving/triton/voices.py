@@ -1,4 +1,4 @@
-"""The saved voices of a repository, which requests choose by name and never by path."""
+"""A model's saved voices and speakers, which requests choose by name and never by path."""
 
 import os
 from collections.abc import Iterable
@@ -11,11 +11,12 @@ from talkport.runtime.voices.voice import Voice, load_voice
 SUFFIX = ".voice"
 
 
-class SavedVoices:
+class NamedVoices:
     """Each file is read and checked once, here. Its name is its stem, in any case."""
 
     def __init__(self, files: Iterable[Path], manifest: Manifest) -> None:
         self._voices: dict[str, Voice] = {}
+        self._speakers = {speaker.casefold(): speaker for speaker in manifest.voices.speakers}
         for file in files:
             # Triton's Python takes file names for ASCII, whatever the locale.
             name = os.fsencode(file.stem).decode(errors="replace").casefold()
@@ -23,10 +24,13 @@ class SavedVoices:
                 raise InputError(f"Two voices are named {name!r}. Rename {file}.")
             self._voices[name] = load_voice(file, manifest)
 
-    def find(self, name: str) -> Voice:
-        if voice := self._voices.get(name.strip().casefold()):
-            return voice
-        advice = "This model has no saved voices; a built-in one is chosen by speaker"
-        if self._voices:
-            advice = f"Choose from: {', '.join(sorted(self._voices))}"
+    def choose(self, name: str) -> dict[str, Voice | str]:
+        """The option that stands for `name`. A saved voice goes before a speaker."""
+        key = name.strip().casefold()
+        if key in self._voices:
+            return {"voice": self._voices[key]}
+        if key in self._speakers:
+            return {"speaker": self._speakers[key]}
+        names = ", ".join(sorted({*self._voices, *self._speakers}))
+        advice = f"Choose from: {names}" if names else "This model has no saved voices or speakers"
         raise InputError(f"Unknown voice {name[:80]!r}. {advice}.")
