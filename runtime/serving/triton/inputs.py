@@ -14,6 +14,7 @@ from talkport.runtime.audio.clips import Clip, decode_clip
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.serving.triton.config import INPUTS, LONGEST_TEXT_TIMEOUT
 from talkport.runtime.serving.triton.voices import NamedVoices
+from talkport.runtime.voices.voice import CANNOT_CLONE
 
 _NOT_OPTIONS = "text", "flush", "cancel"
 _SEQUENCE_FIELDS = "sequence_id", "sequence_start", "sequence_end"
@@ -74,7 +75,7 @@ def read_options(request: Request, voices: NamedVoices, cloning: Cloning | None)
 
 def _clip(data: bytes, cloning: Cloning | None) -> Clip:
     if not cloning:
-        return data  # which the library refuses
+        raise InputError(CANNOT_CLONE)
     if data.startswith(b"data:"):  # JSON cannot hold a file's bytes
         try:
             data = binascii.a2b_base64(data.partition(b";base64,")[2])

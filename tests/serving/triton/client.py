@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import uuid
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ _TYPES = {"seed": np.uint64, "raw": bool, "greedy": bool, "normalize": bool, "pa
 _TYPES |= dict.fromkeys(("max_frames", "top_k", "predictor_top_k"), np.int32)
 _TYPES |= dict.fromkeys(("temperature", "top_p", "repetition_penalty"), np.float32)
 _TYPES |= dict.fromkeys(("predictor_temperature", "predictor_top_p"), np.float32)
+_TYPES |= {"flush": bool, "cancel": bool, "text_timeout": np.float32}
 
 
 def connect(server):
@@ -53,7 +55,16 @@ class Answer:
 class Call(contextlib.AbstractContextManager):
     """A request that is sent at once, on a gRPC stream of its own. Leaving it cancels."""
 
-    def __init__(self, server, model, parameters=None, **inputs):
+    def __init__(self, server, model, parameters=None, version="", **inputs):
+        self._connect(server, model, version)
+        self._send(inputs, parameters=parameters, enable_empty_final_response=True)
+
+    def _connect(self, server, model, version=""):
+        self._model, self._version = model, version
+        self._client, self._arrivals = connect(server), queue.SimpleQueue()
+        self._client.start_stream(lambda result, error: self._arrivals.put(error or result))
+
+    def _send(self, inputs, **fields):
         from tritonclient.grpc import InferInput
         from tritonclient.utils import np_to_triton_dtype
 
@@ -62,17 +73,13 @@ class Call(contextlib.AbstractContextManager):
             array = np.array([value], _TYPES.get(name, object))
             tensors.append(InferInput(name, [1], np_to_triton_dtype(array.dtype)))
             tensors[-1].set_data_from_numpy(array)
-        self._client, self._arrivals = connect(server), queue.SimpleQueue()
-        self._client.start_stream(lambda result, error: self._arrivals.put(error or result))
-        self._client.async_stream_infer(
-            model, tensors, parameters=parameters, enable_empty_final_response=True
-        )
+        self._client.async_stream_infer(self._model, tensors, self._version, **fields)
 
     def next(self):
         return self._arrivals.get(timeout=PATIENCE)
 
-    def answer(self):
-        responses = []
+    def answer(self, *already_read):
+        responses = list(already_read)
         with self:
             while not isinstance(result := self.next(), Exception):
                 if result.get_response().parameters["triton_final_response"].bool_param:
@@ -84,3 +91,17 @@ class Call(contextlib.AbstractContextManager):
     def __exit__(self, *exception):
         self._client.stop_stream(cancel_requests=True)
         self._client.close()
+
+
+class LiveCall(Call):
+    """A sequence, whose first request is sent at once."""
+
+    def __init__(self, server, model, sequence_id=None, *, start=True, end=False, **inputs):
+        self.sequence_id = sequence_id or uuid.uuid4().hex
+        self._connect(server, model)
+        fields = {"sequence_start": start, "sequence_end": end, "enable_empty_final_response": True}
+        self._send(inputs, sequence_id=self.sequence_id, **fields)
+
+    def add(self, *, end=False, **inputs):
+        self._send(inputs, sequence_id=self.sequence_id, sequence_end=end)
+        return self

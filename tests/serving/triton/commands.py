@@ -1,9 +1,13 @@
-"""`talkport triton`, run in this process to spare its start-up, and voices to give it."""
+"""`talkport triton`, run in this process to spare its start-up; voices for it; the example."""
+
+import subprocess
+import sys
 
 import numpy as np
 
 import talkport
 from talkport.cli.triton import triton
+from tests.support import ROOT
 
 
 def write_repository(bundle, repository, *options):
@@ -17,3 +21,10 @@ def save_voice(bundle, path, seed=0):
     with talkport.load(bundle) as tts:
         tts.clone(clip, "Some noise.").save(path)
     return path
+
+
+def run_example(server, *arguments, **options):
+    line = [sys.executable, ROOT / "examples" / "triton_client.py", "--url", server.grpc]
+    return subprocess.run(
+        [*line, *arguments], capture_output=True, text=True, timeout=120, **options
+    )

@@ -8,6 +8,8 @@ import subprocess
 import sysconfig
 import time
 import urllib.request
+import uuid
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -26,20 +28,28 @@ def eventually(condition):
     return result
 
 
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        opened = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in opened]
+
+
 class Server:
     """Models load when asked for, so that one start serves many tests."""
 
-    def __init__(self, repository, log, environment=ENVIRONMENT):
-        self.repository, self._log = repository, log
-        with contextlib.ExitStack() as stack:
-            sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "123"]
-            ports = [listener.getsockname()[1] for listener in sockets]
-        self.http, self.grpc, self._metrics = (f"127.0.0.1:{port}" for port in ports)
+    def __init__(self, repository, log, environment=ENVIRONMENT, host="127.0.0.1", ports=None):
+        self.repository, self._log, self.host = repository, log, host
+        ports = ports or free_ports(3)
+        self.http, self.grpc, self.metrics = (f"{host}:{port}" for port in ports)
+        self._ended, self._memory = False, f"talkport-test-{uuid.uuid4().hex}"
         line = [_TRITON / "bin" / "tritonserver", f"--model-repository={repository}"]
         line += [f"--backend-directory={_TRITON / 'backends'}", "--model-control-mode=explicit"]
-        line += ["--exit-timeout-secs=5"]
+        line += [
+            "--exit-timeout-secs=5",
+            f"--backend-config=python,shm-region-prefix-name={self._memory}",
+        ]
         for service, port in zip(("http", "grpc", "metrics"), ports, strict=True):
-            line += [f"--{service}-address=127.0.0.1", f"--{service}-port={port}"]
+            line += [f"--{service}-address={host}", f"--{service}-port={port}"]
         line += [f"--allow-{name}=false" for name in ("gpu-metrics", "sagemaker", "vertex-ai")]
         # Triton's Python ignores PYTHONPATH, and takes the environment that is first on PATH.
         variables = {"PATH": f"{environment / 'bin'}:{os.environ['PATH']}"}
@@ -54,33 +64,54 @@ class Server:
         try:
             eventually(self._is_up)
         except BaseException:
-            self._kill()
+            self.kill()
             raise
         return self
 
     def __exit__(self, *exception):
         try:
-            assert self._process.poll() is None, self.log
-            self._process.terminate()
-            self._process.wait(PATIENCE)
+            if not self._ended:
+                self.stop()
         finally:
-            self._kill()
+            self.kill()
+
+    def stop(self):
+        """Its exit status after SIGTERM."""
+        assert self._process.poll() is None, self.log
+        self._ended = True
+        self._process.terminate()
+        return self._process.wait(PATIENCE)
+
+    def kill(self):
+        self._ended = True
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        for left in Path("/dev/shm").glob(f"{self._memory}*"):
+            left.unlink()
 
     @property
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def metric(self, model, name, **labels):
-        """Its value at each instance."""
-        with urllib.request.urlopen(f"http://{self._metrics}/metrics") as page:
+    def samples(self, model, name, **labels):
+        with urllib.request.urlopen(f"http://{self.metrics}/metrics") as page:
             families = text_string_to_metric_families(page.read().decode())
-        return {
-            sample.labels["model_instance"]: sample.value
+        return [
+            sample
             for family in families
             for sample in family.samples
-            if sample.name == f"talkport_{name}"
-            and sample.labels.items() >= {"model": model, **labels}.items()
-        }
+            if sample.name == name and sample.labels.items() >= {"model": model, **labels}.items()
+        ]
+
+    def metric(self, model, name, **labels):
+        """One of ours, at each instance."""
+        samples = self.samples(model, f"talkport_{name}", **labels)
+        return {sample.labels["model_instance"]: sample.value for sample in samples}
+
+    def counted(self, model, outcome):
+        """Triton's own count of each request's "success" or "failure"."""
+        return sum(s.value for s in self.samples(model, f"nv_inference_request_{outcome}_total"))
 
     def total(self, model, name, **labels):
         values = self.metric(model, name, **labels)
@@ -90,8 +121,3 @@ class Server:
     def _is_up(self):
         assert self._process.poll() is None, self.log
         return "Started Metrics Service" in self.log
-
-    def _kill(self):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()

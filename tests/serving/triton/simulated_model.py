@@ -19,6 +19,9 @@ class TritonPythonModel(backend.TritonPythonModel):
     def finalize(self):
         cuda = self.simulator.cuda
         gpus = {stream.gpu for stream in cuda.streams.values()}
+        ready = [self.is_ready()]
+        self._tts.close()  # which ends its worker
+        ready.append(self.is_ready())
         super().finalize()
         launched = cuda.calls["cudaGraphLaunch"] > 0
-        print(f"Simulated: {gpus=} {launched=} memory={len(cuda.memory)}", flush=True)
+        print(f"Simulated: {gpus=} {launched=} memory={len(cuda.memory)} {ready=}", flush=True)

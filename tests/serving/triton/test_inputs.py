@@ -1,4 +1,6 @@
-"""From tensors to options. This needs no Triton."""
+"""From requests to text and options. This needs no Triton."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -6,26 +8,75 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from talkport import InputError
-from talkport.runtime.serving.triton.inputs import read_request
+from talkport.runtime.serving.triton.inputs import Request, read_options, read_text
+from talkport.runtime.serving.triton.sequences import Sequences
+
+TEXTS = st.text().filter(lambda text: text[:1] != "\ufeff")
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig"])
 
 
-def strings(**values):
-    return {name: np.array([value], object) for name, value in values.items()}
+def fragment(sequence_id=1, *, starts=False, ends=False, **inputs):
+    return Request(inputs, (), sequence_id, starts, ends)
 
 
-def test_no_configuration_opens_an_option_that_is_a_path():
-    with pytest.raises(InputError, match="There is no input ref_audio"):
-        read_request(strings(text=b"Hello.", ref_audio=b"clip.wav"), voices=None)
+def test_no_configuration_opens_another_option():
+    with pytest.raises(InputError, match="There is no input project"):
+        read_options(Request({"project": b"folder"}), voices=None, cloning=None)
 
 
-@given(st.text().filter(lambda text: text[:1] != "\ufeff"), st.sampled_from(["utf-8", "utf-8-sig"]))
+@given(TEXTS, ENCODINGS)
 def test_text_arrives_unchanged(text, encoding):
-    assert read_request(strings(text=text.encode(encoding)), voices=None)[0] == text
+    assert read_text(Request({"text": text.encode(encoding)})) == text
 
 
 @given(st.floats(0, 100, width=32))
 def test_a_number_keeps_its_bits(number):
-    _, options = read_request(
-        strings(text=b"") | {"temperature": np.array([number], np.float32)}, voices=None
-    )
+    options = read_options(Request({"temperature": np.float32(number)}), voices=None, cloning=None)
     assert np.float32(options.sampling.temperature) == number
+
+
+@given(st.lists(TEXTS, min_size=1, max_size=3), ENCODINGS, st.data())
+def test_interleaved_sequences_cut_at_any_byte_keep_their_own_text(texts, encoding, data):
+    sequences, ids = Sequences(reachable=True), [1, "1", 2][: len(texts)]
+    started = [sequences.take(fragment(key, starts=True)) for key in ids]
+    pieces = {}
+    for key, text in zip(ids, texts, strict=True):
+        encoded = text.encode(encoding)
+        cuts = sorted(data.draw(st.lists(st.integers(0, len(encoded)), max_size=4)))
+        pieces[key] = [encoded[a:b] for a, b in itertools.pairwise([0, *cuts, None])]
+    for key in data.draw(st.permutations([each for each in ids for _ in pieces[each]])):
+        assert not sequences.take(fragment(key, text=pieces[key].pop(0), ends=not pieces[key]))
+    assert ["".join(sequence) for sequence in started] == texts
+
+
+def test_text_that_ends_inside_a_character_is_refused():
+    sequences = Sequences(reachable=True)
+    sequence = sequences.take(fragment(starts=True, text=b"Gr"))
+    sequences.take(fragment(text="ü".encode()[:1], ends=True))
+    with pytest.raises(InputError, match="not valid UTF-8"):
+        list(sequence)
+
+
+def test_an_id_is_free_after_its_end_while_its_speech_goes_on():
+    sequences = Sequences(reachable=True)
+    first = sequences.take(fragment(starts=True, text=b"One."))
+    sequences.take(fragment(ends=True))
+    with pytest.raises(InputError, match="has ended"):
+        sequences.take(fragment(text=b"More."))
+    second = sequences.take(fragment(starts=True, text=b"Two."))
+    sequences.take(fragment(ends=True))
+    assert (first.cancellation, "".join(first), "".join(second)) == (None, "One.", "Two.")
+
+
+def test_late_fragments_are_dropped_until_their_sequence_is_forgotten():
+    sequences = Sequences(reachable=True)
+    sequence = sequences.take(fragment(starts=True, text=b"Early."))
+    sequence.close()
+    sequences.take(fragment(2, starts=True))
+    assert not sequences.take(fragment(text=b"Late."))
+    assert list(sequence) == []
+    sequence.closed_at -= 31
+    sequences.take(fragment(3, starts=True))
+    with pytest.raises(InputError, match="No sequence with this id"):
+        sequences.take(fragment(text=b"Later."))
+    assert not sequences.take(fragment(2, text=b"Still open."))

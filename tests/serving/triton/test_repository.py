@@ -7,6 +7,7 @@ import pytest
 
 from talkport import InputError, TalkportWarning
 from talkport.engines.bundle import open_bundle
+from talkport.models.cache import DEMO_BUNDLE
 from tests.serving.triton.commands import save_voice, write_repository
 from tests.support import contents, error_line, full_disk, run
 
@@ -48,9 +49,7 @@ def test_its_own_model_is_replaced_and_others_stay(repository):
     assert sorted(path.name for path in repository.iterdir()) == ["other", "talkport"]
 
 
-@pytest.mark.parametrize(
-    "name", ["config.pbtxt", "talkport.json", "1/voices/mine.voice", "2/model.py"]
-)
+@pytest.mark.parametrize("name", ["config.pbtxt", "talkport.json", "1/voices/mine.voice"])
 def test_an_edited_or_added_file_is_never_lost(bundle, repository, name):
     path = repository / "talkport" / name
     path.parent.mkdir(exist_ok=True)
@@ -59,6 +58,38 @@ def test_an_edited_or_added_file_is_never_lost(bundle, repository, name):
     with pytest.raises(InputError, match="is left alone"):
         write_repository(bundle, repository)
     assert contents(repository) == before
+
+
+def test_a_version_is_added_beside_others_and_keeps_their_configuration(bundle, repository):
+    model = repository / "talkport"
+    shutil.copytree(model / "1", model / "2")  # by hand
+    (model / "config.pbtxt").write_text("# Not KIND_GPU.\nversion_policy { all {} }")
+    before = contents(model)
+    del before["talkport.json"]
+    for source in bundle, DEMO_BUNDLE:
+        write_repository(source, repository, "--model-version", 10)
+        assert contents(model / "10" / "bundle") == contents(source)
+        assert contents(model).items() > before.items()
+    for options in [2], [11, "--instances", 1]:
+        with pytest.raises(InputError, match="is left alone"):
+            write_repository(bundle, repository, "--model-version", *options)
+
+
+def test_an_earlier_version_can_be_replaced_but_will_not_be_served(bundle, repository):
+    model = repository / "talkport"
+    write_repository(bundle, repository, "--model-version", 2, "--instances", 3)
+    assert "count: 3" in (model / "config.pbtxt").read_text()
+    with pytest.warns(TalkportWarning, match="only the highest, 2.*--model-version 3"):
+        write_repository(DEMO_BUNDLE, repository)
+    assert contents(model / "1" / "bundle") == contents(DEMO_BUNDLE)
+    assert contents(model / "2" / "bundle") == contents(bundle)
+
+
+def test_versions_cannot_be_for_different_processors(bundle, repository):
+    config = repository / "talkport" / "config.pbtxt"
+    config.write_text(config.read_text().replace("KIND_CPU", "KIND_GPU"))
+    with pytest.raises(InputError, match="asks for KIND_GPU, but this bundle's target is cpu"):
+        write_repository(bundle, repository, "--model-version", 2)
 
 
 @pytest.mark.parametrize("name", ["models", "models/talkport", "models/talkport/config.pbtxt"])
@@ -83,7 +114,7 @@ def test_an_interrupted_swap_puts_the_old_model_back(bundle, repository, monkeyp
     before, rename = contents(repository), Path.rename
 
     def interrupted(path, target):
-        if path.parent.name == "repository":
+        if path.parent.parent.name == "repository":
             raise SystemExit
         return rename(path, target)
 

@@ -1,10 +1,12 @@
 """A real Triton server, streaming to `tritonclient`."""
 
+import base64
 import contextlib
+import functools
 import json
 import shutil
-import subprocess
 import sys
+import urllib.error
 import urllib.request
 from dataclasses import fields
 from pathlib import Path
@@ -17,12 +19,15 @@ import talkport
 from talkport import Sampling, TalkportWarning
 from talkport.engines.bundle import open_bundle
 from talkport.engines.kernels import installed_kernels
+from talkport.models.cache import DEMO_BUNDLE
 from tests.engines.gpu.simulated import Simulator
+from tests.reference.recording import make_clip
 from tests.release.archives import unpack_triton_repository
-from tests.serving.triton.client import Call, connect, load
-from tests.serving.triton.commands import save_voice, write_repository
+from tests.serving.triton.client import Call, LiveCall, connect, load
+from tests.serving.triton.commands import run_example, save_voice, write_repository
 from tests.serving.triton.server import PATIENCE, Server, eventually
 from tests.support import ROOT, corrupt_weight, snr
+from tests.support.media import movie_file
 from tests.support.numbers import NUMBERS, SAYINGS
 
 pytestmark = pytest.mark.triton
@@ -69,6 +74,12 @@ def assert_as_library(answer, tts, **request):
     assert snr(audio, answer.audio) > SAME_DECIBELS
 
 
+def generate_stream(server, model, request):
+    url = f"http://{server.http}/v2/models/{model}/generate_stream"
+    with urllib.request.urlopen(url, json.dumps(request).encode(), PATIENCE) as page:
+        return [json.loads(line.removeprefix(b"data: ")) for line in page if line.strip()]
+
+
 def ended(server, outcome):
     return server.total(MODEL, "speeches_total", outcome=outcome)
 
@@ -105,8 +116,10 @@ def test_a_repository_from_the_first_release_speaks(server, tmp_path):
     shutil.copytree(unpack_triton_repository(tmp_path) / MODEL, server.repository / "stored")
     assert load(server, "stored") is None
     answer = Call(server, "stored", **SHORT, voice="me").answer()
+    live = LiveCall(server, "stored", **SHORT | {"text": "Hello th"}, voice="me")
     with talkport.load(tmp_path / "bundle") as tts:
-        assert_as_library(answer, tts, **SHORT, voice=tmp_path / "me.voice")
+        for heard in answer, live.add(text="ere.", end=True).answer():
+            assert_as_library(heard, tts, **SHORT, voice=tmp_path / "me.voice")
 
 
 def test_both_instances_serve(server, tts):
@@ -133,9 +146,13 @@ def test_bad_requests_fail_alone(server, tts):
         "max_frames is 0": {"max_frames": 0},
         "no use for top_k": {"greedy": True},
         "pronounce must be JSON": {"pronounce": "a = b"},
-        "no saved voices": {"voice": "me"},
+        "Unknown voice 'me'. Choose from": {"voice": "me"},
+        "Both voice and speaker": dict.fromkeys(("voice", "speaker"), tts.speakers[0]),
+        "waits at most 300 seconds": {"text_timeout": np.inf},
+        "cannot clone": {"ref_audio": b"RIFF"},
         "seed came as a parameter": {"parameters": {"seed": 2}},
     }
+    failures = server.counted(MODEL, "failure")
     for message, change in bad.items():
         calls = [Call(server, MODEL, **request) for request in (SHORT, SHORT | change, SHORT)]
         first, refused, last = (call.answer() for call in calls)
@@ -143,6 +160,37 @@ def test_bad_requests_fail_alone(server, tts):
         assert not refused.responses
         assert_as_library(first, tts, **SHORT)
         assert_as_library(last, tts, **SHORT)
+    assert "no input named text" in Call(server, MODEL).answer().error
+    eventually(lambda: server.counted(MODEL, "failure") == failures + len(bad) + 1)
+
+
+def test_voice_may_name_a_speaker(server, tts):
+    for speaker in tts.speakers[:2]:
+        answer = Call(server, MODEL, **SHORT, voice=speaker.upper()).answer()
+        assert_as_library(answer, tts, **SHORT, speaker=speaker)
+
+
+def test_several_instances_refuse_live_text_but_take_a_sequence_of_one_request(server, tts):
+    assert "talkport triton --sequences" in LiveCall(server, MODEL, **SHORT).answer().error
+    assert_as_library(LiveCall(server, MODEL, end=True, **SHORT).answer(), tts, **SHORT)
+
+
+def test_a_new_version_is_loaded_while_the_old_one_speaks(server, bundle, tts):
+    write_repository(bundle, server.repository, "--name", "next")
+    assert load(server, "next") is None
+    with Call(server, "next", **ENDLESS) as old:
+        old.next()
+        write_repository(DEMO_BUNDLE, server.repository, "--name", "next", "--model-version", 2)
+        assert load(server, "next") is None
+        answer = Call(server, "next", text="Hello.", seed=1).answer()
+        assert server.total("next", "open_requests", version="1") == 1
+    assert answer.responses[0].get_response().model_version == "2"
+    with talkport.load(DEMO_BUNDLE) as demo:
+        assert_as_library(answer, demo, text="Hello.", seed=1)
+    config = server.repository / "next" / "config.pbtxt"
+    config.write_text(config.read_text() + "version_policy { all {} }\n")
+    assert load(server, "next") is None
+    assert_as_library(Call(server, "next", version="1", **SHORT).answer(), tts, **SHORT)
 
 
 def test_a_cancellation_frees_its_row_and_no_other(server, tts):
@@ -191,19 +239,18 @@ def test_cut_speech_ends_in_its_reason_and_an_error(server, tts):
 
 
 def test_http_clients_get_events(server, tts):
-    url = f"http://{server.http}/v2/models/{MODEL}/generate_stream"
-    with urllib.request.urlopen(url, json.dumps(SHORT).encode(), PATIENCE) as page:
-        events = [json.loads(line.removeprefix(b"data: ")) for line in page if line.strip()]
+    events = generate_stream(server, MODEL, SHORT)
     assert events[-1]["finish_reason"] == "max_frames"
     audio = np.hstack([event.get("audio", []) for event in events])
     assert snr(from_library(tts, **SHORT)[0], audio) > SAME_DECIBELS
+    live = SHORT | {"parameters": {"sequence_id": 1, "sequence_start": True}}
+    with pytest.raises(urllib.error.HTTPError, match="400") as refused:
+        generate_stream(server, MODEL, live)
+    assert b"Send live text by gRPC" in refused.value.read()
 
 
 def test_the_example_saves_finished_speech_only(server, tts, tmp_path):
-    def example(*arguments):
-        line = [sys.executable, ROOT / "examples" / "triton_client.py", "--url", server.grpc]
-        return subprocess.run([*line, *arguments], capture_output=True, text=True, timeout=PATIENCE)
-
+    example = functools.partial(run_example, server)
     output = tmp_path / "out.wav"
     refused = example("Hello.", output, "--speaker", "nobody")
     assert (refused.returncode, output.exists()) == (1, False)
@@ -231,6 +278,31 @@ def test_saved_voices_are_chosen_by_name_and_never_by_path(server, bundles, tmp_
     for path in str(voices["anna"]), str(tmp_path / "anna"), "../voices/anna", "anna.voice":
         error = Call(server, "clones", **SHORT, voice=path).answer().error
         assert error.endswith("Choose from: anna, zoë.")
+
+
+def test_a_clip_is_cloned_from_its_bytes_and_never_from_a_path(server, bundles, tmp_path):
+    base, clip, output = bundles("qwen3-tts-base"), tmp_path / "me.mp3", tmp_path / "out.wav"
+    sound, rate = make_clip(12000, 24000)
+    clip.write_bytes(data := movie_file(sound=np.int16(sound * 30000), kind="mp3", rate=rate))
+    write_repository(base, server.repository, "--name", "base")
+    assert load(server, "base") is None
+    request = SHORT | {"ref_text": "Some noise."}
+    url = f"data:audio/mpeg;base64,{base64.b64encode(data).decode()}"
+    events = generate_stream(server, "base", request | {"ref_audio": url})
+    live = LiveCall(server, "base", **request | {"text": "Hello"}, ref_audio=data)
+    live.add(text=" there.", end=True)  # while the clip is still being read
+    options = "--model=base", f"--ref-audio={clip}", "--seed=1", "--max-frames=12"
+    assert run_example(server, "Hello.", output, *options).returncode == 0
+    with talkport.load(base) as tts:
+        for answer in live.answer(), Call(server, "base", **request, ref_audio=data).answer():
+            assert_as_library(answer, tts, **request, ref_audio=clip)
+        audio = np.hstack([event.get("audio", []) for event in events])
+        assert snr(from_library(tts, **request, ref_audio=clip)[0], audio) > SAME_DECIBELS
+        audio, _ = from_library(tts, "Hello.", ref_audio=clip, seed=1, max_frames=12)
+        np.testing.assert_allclose(soundfile.read(output)[0], audio, atol=2**-14)
+    for bad in str(clip), b"", "data:audio/wav;base64,A", data[:50]:
+        error = Call(server, "base", **request, ref_audio=bad).answer().error
+        assert error.startswith("ref_audio ")
 
 
 def test_higgs_v3_speaks_tagged_text_in_a_saved_voice(server, bundles, tmp_path):
@@ -291,7 +363,7 @@ def test_the_simulated_tensorrt_device_serves_on_the_gpu_that_triton_names(
         for answer, request in zip(answers, requests, strict=True):
             assert_as_library(answer, tts, **request)
     eventually(lambda: "successfully unloaded 'gpu'" in server.log)
-    assert "Simulated: gpus={1} launched=True memory=0" in server.log
+    assert "Simulated: gpus={1} launched=True memory=0 ready=[True, False]" in server.log
 
 
 def test_it_refuses_to_load_under_numpy_2(server, tmp_path):
