@@ -42,7 +42,7 @@ class Balancer(contextlib.ExitStack):
         return self._log.read_text()
 
     def add(self, replica):
-        self._list([*self._replicas, replica], until="administratively READY")
+        self._list([*self._replicas, replica], until="Layer7 check passed")
 
     def remove(self, replica):
         if replica in self._replicas:

@@ -139,7 +139,7 @@ def test_a_drained_replica_fails_no_stream(balancer, stays, leaves, is_whole):
 def test_a_killed_replica_fails_only_its_open_streams_and_each_with_an_error(
     balancer, leaves, is_whole
 ):
-    held = held_open(balancer)
+    held, earlier = held_open(balancer), len(balancer.log)
     with Load(balancer) as clients:
         clients.go_on("before")
         leaves.kill()
@@ -150,7 +150,7 @@ def test_a_killed_replica_fails_only_its_open_streams_and_each_with_an_error(
     lost = [answer for answer in clients.answers["before"] if not is_whole(answer)]
     assert len(lost) <= CLIENTS
     assert all(answer.error and STAYS not in speakers_of(answer.responses) for answer in lost)
-    eventually(lambda: "is DOWN" in balancer.log)
+    eventually(lambda: "is DOWN" in balancer.log[earlier:])
 
 
 def test_a_cancellation_passes_through_the_balancer(balancer, stays):
