@@ -22,9 +22,9 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 # The other inputs used here are strings or bytes.
 TYPES = {"seed": np.uint64, "max_frames": np.int32, "flush": bool}
-FLUSH = None  # among the fragments: speak all the text so far, without waiting for more
+FLUSH = object()  # among the fragments: speak all the text so far, without waiting for more
 
-Fragments = Iterable[str | bytes | None]
+Fragments = Iterable[object]  # strings, UTF-8 bytes or FLUSH; None is skipped
 
 
 def tensors(**inputs: object) -> list[triton.InferInput]:
@@ -65,7 +65,7 @@ def stream(
     def send_fragments() -> None:
         try:
             for fragment in text:
-                send({"flush": True} if fragment is FLUSH else {"text": fragment})
+                send({"flush": True} if fragment is FLUSH else {"text": fragment or ""})
             send({"text": ""}, end=True)
         except Exception as error:
             arrivals.put(error)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import runpy
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from talkport.models.cache import DEMO_BUNDLE
 from tests.serving.triton.client import Call, LiveCall, load
 from tests.serving.triton.commands import run_example, write_repository
 from tests.serving.triton.server import Server, eventually
+from tests.support import ROOT
 
 pytestmark = pytest.mark.triton
 
@@ -160,3 +162,10 @@ def test_the_example_speaks_its_standard_input(server, tts, tmp_path):
     assert run_example(server, *options, input="".join(FRAGMENTS)).returncode == 0
     saved, _ = soundfile.read(tmp_path / "out.wav")
     np.testing.assert_allclose(saved, pushed(tts, FRAGMENTS), atol=2**-14)
+
+
+def test_the_examples_function_takes_a_flush(server, tts):
+    example = runpy.run_path(ROOT / "examples" / "triton_client.py")
+    fragments = ["Hello", example["FLUSH"], "Thank ", None, "you."]
+    audio = [r.as_numpy("audio") for r in example["stream"](server.grpc, ONE, fragments, seed=1)]
+    np.testing.assert_array_equal(np.hstack(audio), pushed(tts, ["Hello", FLUSH, "Thank you."]))
