@@ -47,7 +47,8 @@ COMMANDS = {
     "serve": "BUNDLE --host --port --api-key --voices --max-text --max-upload --max-queue "
     "--max-requests --drain-timeout --threads --device --voice --language --instructions --alias "
     "--strict --cors --access-log --max-batch --max-wait",
-    "triton": "BUNDLE -o --output --name --voice --instances --max-queue --threads",
+    "triton": "BUNDLE -o --output --name --voice --instances --max-queue --threads "
+    "--model-version --sequences",
     "tts-run": "TEXT -f --file --batch --encoding -m --model -o --output --play --sample-rate "
     "--speaker --language --instruct --voice --ref-audio --ref-text --layout --seed --temperature "
     "--top-k --top-p --repetition-penalty --predictor-temperature --predictor-top-k "
@@ -232,7 +233,7 @@ def test_request_fields():
         (
             INPUTS,
             f"text speaker voice language instruct layout max_frames raw speed plain {SAMPLING} "
-            "pronounce pauses normalize fresh_voice",
+            "pronounce pauses normalize fresh_voice ref_audio ref_text text_timeout flush cancel",
         ),
     ]:
         assert taken.keys() == names(expected)
