@@ -57,6 +57,10 @@ _IN_QUOTE = regex.compile(  # German closes with English's opener, and opens wit
     rf"[^{_QUOTES}]{{0,60}}"
 )
 _AFTER_STRAIGHT_QUOTE = regex.compile(r'(?r)"[^"]{0,60}')
+# A quoted question or cry, and then a word with a capital or of a script that has none.
+_ATTRIBUTION = regex.compile(
+    r"(?<=[?!\uff1f\uff01]\p{Quotation_Mark}{1,2}) ?(?:(\p{Lu}\p{Ll}*)|\p{Lo})"
+)
 _CLOSING_TAG = regex.compile(r"\[\w+ end\]|</|<SE_e>|<\|phoneme_end")
 _ENDS_OPENING_TAG = regex.compile(r"(?r)\[\w+ start\]|<SE(?:_[se])?>")
 
@@ -86,8 +90,13 @@ def boundaries(
         left = right
 
 
-def keeping_spans(text: str, found: Iterable[Boundary], *, quoted: bool) -> Iterator[Boundary]:
-    """Without those inside a tag or its span. In a short quotation, a sentence is only a clause."""
+def keeping_spans(
+    text: str, found: Iterable[Boundary], language: str | None, *, quoted: bool
+) -> Iterator[Boundary]:
+    """Without those inside a tag or its span.
+
+    A sentence is only a clause in a short quotation, or before what may say who spoke it.
+    """
     for place, pause in found:
         following = place + (text[place] == " ")
         if _IN_SPAN.match(text, 0, place) or _ENDS_OPENING_TAG.match(text, 0, place):
@@ -96,8 +105,10 @@ def keeping_spans(text: str, found: Iterable[Boundary], *, quoted: bool) -> Iter
             continue
         if pause == SENTENCE:
             odd = (text.count('"', 0, place) + quoted) % 2
-            if _IN_QUOTE.match(text, 0, place) or (
-                odd and _AFTER_STRAIGHT_QUOTE.match(text, 0, place)
+            if (
+                _IN_QUOTE.match(text, 0, place)
+                or (odd and _AFTER_STRAIGHT_QUOTE.match(text, 0, place))
+                or _may_be_attributed(text, place, language)
             ):
                 pause = CLAUSE
         yield Boundary(place, pause)
@@ -139,6 +150,15 @@ def last_resorts(text: str) -> Iterator[list[int]]:
     yield sorted({mark.end() - (mark[0] == " ") for mark in marks}.intersection(characters))
     yield characters
     yield anywhere
+
+
+def _may_be_attributed(text: str, place: int, language: str | None) -> bool:
+    """As in `"Is it late?" Nora asked.` Europe's other languages put the verb first."""
+    if not (found := _ATTRIBUTION.match(text, place)):
+        return False
+    if (word := found[1]) in (None, "I"):
+        return True
+    return language in ("en", None) and not ends_sentence("Dr.", "en", word)  # as before "The"
 
 
 def _judge(

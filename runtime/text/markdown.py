@@ -4,13 +4,16 @@ A parser would have to wait for the end of a paragraph, to match each mark with 
 mark is judged by its two neighbours, so that no more than a link is ever held back.
 """
 
+import html
 import re
+from html.entities import name2codepoint
 
 _BREAK = "\n\n"
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
+_FENCE = r"(?:`{3,}|~{3,}) ?[0-9A-Za-z+#.-]{0,20}[ \t]*"  # with the name of a language at most
 # A line that says nothing: a rule, a heading's underline, a table's rule, or a code fence.
-_SILENT = re.compile(r"[\s>]*(?:(?:[-*_=:|][ \t]*){3,}|(?:```|~~~)[^`]*)")
-_UNDECIDED = re.compile(r"[\s\d.)>#+*_=:|`~•-]*|[\s>]*(?:```|~~~)[^`]*")
+_SILENT = re.compile(rf"[\s>]*(?:(?:[-*_=:|][ \t]*){{3,}}|{_FENCE})")
+_UNDECIDED = re.compile(rf"[\s\d.)>#+*_=:|`~•-]*|[\s>]*{_FENCE}")
 _OPENING = re.compile(
     r"(?:[ \t]*>(?=[ >]|\Z))*[ \t]*"
     r"(?:(?P<heading>#{1,6} )|(?P<item>[-+*•] |(?=\d\d?[.)] ))|(?P<row>\|))?"
@@ -18,13 +21,16 @@ _OPENING = re.compile(
 _LABEL = r"[^\[\]]{0,200}"
 _TARGET = r"(?:[^()]|\([^()]{0,100}\)){0,500}"
 _MARK = (
-    r"\\(?P<escaped>[\\`*_\[\]#>|~])"
-    rf"|!?\[(?P<label>{_LABEL})\]\({_TARGET}\)"
-    r"|(?P<space><br ?/?>)|(?P<cell>\|)|`+|(?P<run>\*+|_+|~~+)"
+    r"\\(?P<escaped>[-+\\`*_\[\]#<>|~$&])"
+    rf"|!?\[(?P<label>{_LABEL})\]\((?P<target>{_TARGET})\)"
+    r"|&(?P<entity>#[0-9]{1,7}|#[xX][0-9A-Fa-f]{1,6}|[0-9A-Za-z]{2,8});"
+    r"|(?P<cell>\|)|`+|(?P<run>\*+|_+|~~+)"
 )
 _START_OF_MARK = (
-    rf"!?\[{_LABEL}(?:\](?:\({_TARGET}(?:\([^()]{{0,100}})?)?)?|<(?:b(?:r ?/?)?)?|[\\!]|\*+|_+|~+"
+    rf"!?\[{_LABEL}(?:\](?:\({_TARGET}(?:\([^()]{{0,100}})?)?)?"
+    r"|&#?[0-9A-Za-z]{0,8}|[\\!]|\*+|_+|~+"
 )
+_ADDRESS = re.compile(r"""\s*(?:\S*|<.*>|.*[./]\w+)(?:\s+["'].*["'])?\s*""")  # and not an aside
 _MARKS = re.compile(_MARK)
 _MARKS_SO_FAR = re.compile(rf"(?P<unfinished>{_START_OF_MARK})\Z|{_MARK}")
 
@@ -76,10 +82,14 @@ class MarkdownStripper:
                     self._held = mark[0]
                 case "escaped":
                     return mark["escaped"]
-                case "label":
+                case "target":
+                    if not _ADDRESS.fullmatch(mark["target"]):
+                        return mark[0]
                     return MarkdownStripper().feed(mark["label"], last=True)
-                case "space":
-                    return " "
+                case "entity":
+                    name = mark["entity"]
+                    known = name[0] == "#" or name == "apos" or name in name2codepoint
+                    return html.unescape(mark[0]) if known else mark[0]
                 case "cell":
                     return "," if self._kind == "row" else "|"
                 case "run":

@@ -57,7 +57,8 @@ class Segmenter:
 
     With `streamed`, words are fed to the model before their segment's end is known, until it is
     nearly full. With `by_sentence`, each sentence is a segment. With `as_first`, it cuts where
-    projects of version 1 have their cuts: also inside short spans, and however little is left.
+    projects of version 1 have their cuts: also inside short spans, before an attribution, and
+    however little is left.
     """
 
     def __init__(
@@ -139,9 +140,9 @@ class Segmenter:
 
     def _find_end(self, text: str, complete: bool) -> Boundary | None:
         passed, found = [], boundaries(text, self._language, self._given, quoted=self._quoted)
-        for boundary in (
-            found if self._as_first else keeping_spans(text, found, quoted=self._quoted)
-        ):
+        if not self._as_first:
+            found = keeping_spans(text, found, self._language, quoted=self._quoted)
+        for boundary in found:
             passed.append(boundary)
             if (least := self._least.get(boundary.pause)) is None:
                 continue

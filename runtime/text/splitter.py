@@ -12,6 +12,8 @@ from talkport.runtime.text.cleaning import Cleaner, clean
 from talkport.runtime.text.inbox import FLUSH, End, Inbox
 from talkport.runtime.text.markdown import MarkdownStripper
 from talkport.runtime.text.marks import PauseMarks
+from talkport.runtime.text.markup import MarkupStripper
+from talkport.runtime.text.reasoning import ReasoningFilter
 from talkport.runtime.text.rewriting import Rewriter
 from talkport.runtime.text.segments import Segmenter, TextSegment
 from talkport.runtime.text.tags import Tags, TagShield
@@ -64,10 +66,13 @@ class Splitter:
         self._rewriters, self._marks, self._marks_speed = rewriters, PauseMarks(), marks_speed
         self._rewrite = ClosedVocabulary(demo_voice).rewrite if demo_voice and not raw else str
         self._shield = TagShield(tags.fragile) if tags.fragile and not raw else None
-        self._readers: list[TagShield | ShortLines | MarkdownStripper] = []
+        markdown = markdown and not raw
+        self._reasoning = ReasoningFilter(tags.occur_in) if markdown else None
+        self._readers: list[TagShield | MarkupStripper | ShortLines | MarkdownStripper] = []
         self._readers += [self._shield] if self._shield else []
+        self._readers += [MarkupStripper(tags.occur_in)] if markdown else []
         self._readers += [] if raw else [ShortLines()]
-        self._readers += [MarkdownStripper()] if markdown and not raw else []
+        self._readers += [MarkdownStripper()] if markdown else []
         by_sentence = bool(segmenter and segmenter.by_sentence and not segmenter.streamed)
         self._cleaner = Cleaner(raw=raw, by_sentence=by_sentence)
         self._recent = self._held = ""  # the latter may end inside a tag
@@ -76,7 +81,7 @@ class Splitter:
         self._inbox = text if isinstance(text, Inbox) else Inbox(math.inf)
         if not isinstance(text, Inbox):
             self._blank = _is_blank(check_text(text, "text"))
-            text = self._without_markup(text, last=True)
+            text = self._without_markup(self._without_reasoning(text, last=True), last=True)
             self._add(text if raw else clean(text), last=True)
 
     @property
@@ -121,11 +126,12 @@ class Splitter:
     def _read(self, item: str | End) -> None:
         if isinstance(item, End):
             self.timed_out = item is End.TIMED_OUT
-            self._add(self._rest(), last=True)
+            self._add(self._rest(self._without_reasoning("", last=True)), last=True)
         elif item is not FLUSH:
             if not _is_blank(check_text(item, "text")):  # which may be sent only to keep a line up
                 self._blank = False
                 self._inbox.stop_waiting()
+            item = self._without_reasoning(item)
             if item.strip() or not self._recent[-1:].isspace():
                 self._recent = (self._recent + item)[-_RECENT:]
             self._add(self._cleaner.feed(self._without_markup(item)), last=False)
@@ -139,8 +145,11 @@ class Splitter:
             return self._segmenter.idle_timeout(self._recent)
         return math.inf
 
-    def _rest(self) -> str:
-        return self._cleaner.feed(self._without_markup("", last=True)) + self._cleaner.finish()
+    def _rest(self, text: str = "") -> str:
+        return self._cleaner.feed(self._without_markup(text, last=True)) + self._cleaner.finish()
+
+    def _without_reasoning(self, text: str, *, last: bool = False) -> str:
+        return self._reasoning.feed(text, last=last) if self._reasoning else text
 
     def _without_markup(self, text: str, *, last: bool = False) -> str:
         for reader in self._readers:

@@ -12,9 +12,9 @@ class Tags:
     def __init__(self, tokens: Mapping[str, Sequence[int]]) -> None:
         self._tokens = tokens
         self.fragile = [t for t in tokens if _ENCLOSED.fullmatch(t) and not re.fullmatch(TAG, t)]
-        self.spellings = _any_of(tokens)  # as a regular expression
+        self.spellings = any_of(tokens)  # as a regular expression
         self._pattern = re.compile(f"({self.spellings})")
-        self._openings = tuple({tag[:end] for tag in tokens for end in range(1, len(tag))})
+        self._openings = tuple(starts_of(tokens))
 
     def encode(self, text: str, encode_plain: Callable[[str], list[int]]) -> list[int]:
         """The stretches between tags are encoded apart, as the `tokenizers` library does."""
@@ -42,10 +42,9 @@ class TagShield:
     def __init__(self, tags: Sequence[str]) -> None:
         self._stand_ins = {tag: f"<\ue000{i}>" for i, tag in enumerate(tags)}
         self._tags = {stand_in: tag for tag, stand_in in self._stand_ins.items()}
-        openings = {tag[:end] for tag in tags for end in range(1, len(tag))}
-        whole = _any_of(tags)
+        whole = any_of(tags)
         self._whole = re.compile(f"(?P<tag>{whole})")
-        self._so_far = re.compile(rf"(?P<open>{_any_of(openings)})\Z|(?P<tag>{whole})")
+        self._so_far = re.compile(rf"(?P<open>{any_of(starts_of(tags))})\Z|(?P<tag>{whole})")
         self._held = ""
 
     def feed(self, fragment: str, *, last: bool = False) -> str:
@@ -62,5 +61,9 @@ class TagShield:
         return ""
 
 
-def _any_of(spellings: Iterable[str]) -> str:
+def any_of(spellings: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+
+
+def starts_of(spellings: Iterable[str]) -> set[str]:
+    return {spelling[:end] for spelling in spellings for end in range(1, len(spelling))}

@@ -7,12 +7,13 @@ What is ambiguous, or takes an inflection that the text does not show, stays in 
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import regex
 
 from talkport.console import needing_extra
 from talkport.errors import InputError
+from talkport.runtime.text import rewriting
 from talkport.runtime.text.languages import language_code, language_name
 
 if TYPE_CHECKING:
@@ -30,15 +31,7 @@ _DIGIT = regex.compile(r"\d")
 _SENTENCE_END = regex.compile(r"(?:[.!?]\s|[\n\u3002\uff01\uff1f])\Z")
 
 
-class Normalizer(Protocol):
-    def spell(self, text: str) -> str:
-        """The text, with its numbers' expressions in words."""
-
-    def settled(self, text: str) -> int:
-        """How much of a live text can be spelled now, and the rest later without it."""
-
-
-def normalizer(language: str | None) -> Normalizer:
+def normalizer(language: str | None) -> rewriting.Speller:
     """For a name such as "german" or a code such as "de-AT". None and "auto" go by the script."""
     if language is None or language.strip().casefold() == "auto":
         return _ByScript()

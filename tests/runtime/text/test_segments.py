@@ -246,7 +246,11 @@ def test_short_lines_stay_apart_and_wrapped_ones_are_joined(text, meant, size):
     "sentences",
     [
         ['"I saw nothing. It was dark." ', '"Stop!" he said. ', "(It's late.) ", "So it was."],
-        ["“今天天气很好。你去吗？”", "他没有回答。"],
+        ["“今天天气很好。我们去吧。”", "他没有回答。"],
+        ["“Is it late?” Nora asked. ", '"Go!" I cried. ', "‘Why?’ Dr. Lee said. ", "So it was."],
+        ["“Is it late?” ", "The clock struck. ", "“Is it?” ", "“Yes!” ", "She left."],
+        ["“很晚了吗？”诺拉问。", "「遅いの？」ノラが聞いた。", "“늦었니?” 노라가 물었다."],
+        ["„Ist es spät?“, fragte Nora. ", "« Tard ? » demanda Nora. ", "— Поздно? — спросил он."],
         ["그는 “안녕.” 하고 말했다. ", "그리고 갔다."],
         ["他们走了。", '"再见了。明天见。"', '"好的呀。"', "她这样说。"],
         ["1. Open the box. ", "2. Take it out."],
@@ -255,6 +259,14 @@ def test_short_lines_stay_apart_and_wrapped_ones_are_joined(text, meant, size):
 def test_quotes_brackets_and_list_numbers_stay_with_their_sentences(sentences):
     found = cut(["".join(sentences)], longest=150, by_sentence=True)
     assert [said for said, _ in found] == [sentence.strip() for sentence in sentences]
+
+
+@pytest.mark.parametrize("options", [{"as_first": True}, {"language": "german"}])
+def test_a_name_begins_a_sentence_in_a_first_project_and_where_the_verb_would_come_first(options):
+    options = {"language": "auto", "streamed": False, "by_sentence": True} | options
+    segmenter = Segmenter(length=lambda text: len(text) / 400, **options)
+    segmenter.feed("“Is it late?” Nora asked.", last=True)
+    assert segmenter.next(eager=False) == TextSegment("“Is it late?”", SENTENCE)
 
 
 def heard(pauses, audio, pause, chunk=80):
