@@ -3,7 +3,6 @@
 import math
 import numbers
 import os
-import re
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,8 +10,14 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from talkport.errors import InputError
-from talkport.runtime.audio.headers import CUT_OFF, ENOUGH, with_true_size
-from talkport.runtime.media.containers import check_rate, joined_mono, open_container, sound_blocks
+from talkport.runtime.media.channels import to_mono
+from talkport.runtime.media.containers import (
+    check_rate,
+    joined_mono,
+    open_container,
+    sound_blocks,
+    stated_seconds,
+)
 from talkport.types import Array
 
 # A file, or samples and their rate.
@@ -21,7 +26,6 @@ Clip = str | os.PathLike[str] | bytes | BinaryIO | tuple[Any, int]
 _SHORTEST_SECONDS = 0.2
 _SILENCE = 1e-3  # -60 dB
 _LARGEST_BYTES = 1 << 28
-_MP3_LENGTH_HEADER = re.compile(rb"(Xing|Info)\0\0\0")
 
 
 def read_clip(clip: Clip, rate: int, max_samples: int) -> Array:
@@ -41,10 +45,9 @@ def read_clip(clip: Clip, rate: int, max_samples: int) -> Array:
     if not _SHORTEST_SECONDS <= len(audio) / own_rate <= longest:
         raise _wrong_length(name, f"{len(audio) / own_rate:.4g}", longest)
     check_finite(audio, name)
-    mono: Array = audio.mean(1, dtype=np.float32)
+    mono = to_mono(audio)
     if np.ptp(mono) < _SILENCE:
-        cause = "is silent" if np.ptp(audio, 0).max() < _SILENCE else "has channels that cancel out"
-        raise InputError(f"{name} {cause}. Give a clip of someone speaking.")
+        raise InputError(f"{name} is silent. Give a clip of someone speaking.")
     return (
         mono if own_rate == rate else np.asarray(soxr.resample(mono, own_rate, rate))[:max_samples]
     )
@@ -80,13 +83,12 @@ def decode_clip(
     """
     if len(data) > _LARGEST_BYTES:
         raise InputError(f"{name} is over {_LARGEST_BYTES >> 20} MiB. Cut a few sentences from it.")
-    data, blocks, values = with_true_size(data, name), [], 0
+    blocks, values = [], 0
     with open_container(data, name) as container:
         if not container.streams.audio:
             raise InputError(f"{name} has no sound. Give a clip of someone speaking.")
-        kind, stream = container.format.name, container.streams.audio[0]
-        stated = float((stream.duration or 0) * (stream.time_base or 0))
-        for samples, rate in sound_blocks(container, name, longest):
+        kind, stated = container.format.name, stated_seconds(container)
+        for samples, rate in sound_blocks(container, data, name, longest):
             blocks.append((samples, rate))
             if (values := values + samples.size) > max_values:
                 raise InputError(
@@ -97,10 +99,6 @@ def decode_clip(
     if seconds > longest:
         lasts = f"{stated:.4g}" if stated > longest else f"over {longest:.4g}"
         raise _wrong_length(name, lasts, longest)
-    # Of other kinds, FFmpeg may have guessed the length from the bit rate.
-    is_promised = kind in ("flac", "ogg") or (kind == "mp3" and _MP3_LENGTH_HEADER.search(data))
-    if is_promised and seconds < ENOUGH * stated:
-        raise InputError(CUT_OFF.format(name))
     if not blocks:
         raise _wrong_length(name, "0", longest)
     rate = max(rate for _, rate in blocks)

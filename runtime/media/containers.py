@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -13,6 +14,8 @@ import numpy as np
 from talkport.console import require
 from talkport.errors import InputError
 from talkport.runtime.audio.files import resampled
+from talkport.runtime.media.channels import to_mono
+from talkport.runtime.media.headers import CUT_OFF, ENOUGH, with_true_size
 from talkport.types import Array
 
 if TYPE_CHECKING:
@@ -29,6 +32,8 @@ _BAD_PACKETS = 0.1  # for each good one
 DECODER_OPTIONS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 _ID3V1_BYTES, _APE_FOOTER = 128, struct.Struct("<8s4xI4xI8x")
 _RATES = range(4000, 768_001)
+_MP3_LENGTH_HEADER = re.compile(rb"(Xing|Info)\0\0\0")
+_STRETCH = 1 << 20  # values whose channels are mixed at once
 
 
 def check_rate(rate: int, name: str) -> None:
@@ -48,7 +53,7 @@ def without_ape_tag(data: bytes) -> bytes:
 
 @contextlib.contextmanager
 def open_container(data: bytes, name: str) -> Iterator["InputContainer"]:
-    """A failure to decode inside the block is the file's fault too."""
+    """One that was cut is refused. A failure to decode inside the block is its fault too."""
     require("av", "Reading an audio or video file")
     import av
 
@@ -56,7 +61,7 @@ def open_container(data: bytes, name: str) -> Iterator["InputContainer"]:
     tags: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
     try:
         with av.open(
-            io.BytesIO(without_ape_tag(data)),
+            io.BytesIO(without_ape_tag(with_true_size(data, name))),
             "r",
             container_options=_OPTIONS,
             options=DECODER_OPTIONS,
@@ -77,25 +82,44 @@ def decode_sound(data: bytes, name: str, rate: int, longest: float) -> Array | N
     with open_container(data, name) as container:
         if not container.streams.audio:
             return None
-        return joined_mono(sound_blocks(container, name, longest), rate)
+        return joined_mono(sound_blocks(container, data, name, longest), rate)
 
 
 def joined_mono(blocks: Iterable[tuple[Array, int]], rate: int) -> Array:
     pieces = [np.empty(0, np.float32)]
     for own_rate, run in itertools.groupby(blocks, lambda block: block[1]):
         with resampled(pieces.append, own_rate, rate) as write:
-            for samples, _ in run:
-                write(samples.mean(1))
+            for stretch in _stretches(samples for samples, _ in run):
+                write(to_mono(stretch))
     return np.concatenate(pieces)
 
 
+def _stretches(blocks: Iterable[Array]) -> Iterator[Array]:
+    """Long enough to show an inverted channel, while a long recording is never held whole."""
+    held: list[Array] = []
+    values = 0
+    for block in blocks:
+        if held and (values >= _STRETCH or block.shape[1] != held[0].shape[1]):
+            yield np.concatenate(held)
+            held, values = [], 0
+        held.append(block)
+        values += block.size
+    yield np.concatenate(held)
+
+
+def stated_seconds(container: "InputContainer") -> float:
+    """Of its sound, or 0."""
+    stream = container.streams.audio[0]
+    return float((stream.duration or 0) * (stream.time_base or 0))
+
+
 def sound_blocks(
-    container: "InputContainer", name: str, longest: float
+    container: "InputContainer", data: bytes, name: str, longest: float
 ) -> Iterator[tuple[Array, int]]:
     """float32 [samples, channels] and their rate, up to the first block past `longest` seconds."""
     import av
 
-    seconds = Fraction()
+    seconds, kind, stated = Fraction(), container.format.name, stated_seconds(container)
     # Joined recordings may change their form on the way.
     for (rate, *_), frames in itertools.groupby(_sound_frames(container), _form):
         check_rate(rate, name)
@@ -104,6 +128,10 @@ def sound_blocks(
             yield floats.to_ndarray().reshape(floats.samples, -1), rate
             if (seconds := seconds + Fraction(floats.samples, rate)) > longest:
                 return
+    # Of other kinds, FFmpeg may have guessed the length from the bit rate.
+    is_promised = kind in ("flac", "ogg") or (kind == "mp3" and _MP3_LENGTH_HEADER.search(data))
+    if is_promised and seconds < ENOUGH * stated:
+        raise InputError(CUT_OFF.format(name))
 
 
 def _sound_frames(container: "InputContainer") -> Iterator["AudioFrame"]:

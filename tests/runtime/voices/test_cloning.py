@@ -66,7 +66,6 @@ def test_arrays_give_the_same_samples(samples):
 
 BAD_CLIPS = {
     "is silent": lambda path: write(path, TONES * 0 + 0.1),
-    "cancel out": lambda path: soundfile.write(path, np.stack([TONES, -TONES], 1), RATE),
     "lasts 0.1 s": lambda path: write(path, TONES[: RATE // 10]),
     "lasts 0 s": lambda path: soundfile.write(path, TONES[:0], RATE),
     "lasts 3 s, but .* 0.2 to 2 s": lambda path: write(path, np.tile(TONES, 3)),

@@ -18,8 +18,11 @@ _FORMS: dict[bytes, tuple[bytes, _Order]] = {
 }
 _RF64_SIZE = slice(28, 36)
 _LONGEST_HEADER = 1 << 16
-_UNKNOWN_SIZE = 1 << 28  # a program that writes to a pipe claims more, or only its first piece
+_UNKNOWN_SIZE = 1 << 30  # a program that writes to a pipe claims more, or only its first piece
 _TAGS = b"ID3", b"id3", b"TAG", b"APETAGEX", b"LIST"
+_MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_BOXES = b"ftyp", b"moov", b"mdat", b"moof", b"sidx", b"free", b"skip", b"wide", b"uuid", b"meta"
+_MOST_BOXES = 100  # of an MP4 that are looked at; one with more was written in fragments
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
 
 
@@ -29,11 +32,11 @@ def with_true_size(data: bytes, name: str) -> bytes:
         data = data[10 + sum(bits << 7 * i for i, bits in enumerate(data[9:5:-1])) :]
     if data.startswith(b"RIFX"):  # which FFmpeg would turn into noise
         raise InputError(f"{name} is a big-endian WAV. Convert it to a usual one, or to FLAC.")
+    if len(data) < ENOUGH * _stated_size(data) or _ends_in_mid_page(data):
+        raise InputError(CUT_OFF.format(name))
     if data.startswith(b".snd"):  # nothing follows an AU's audio
         return data[:8] + b"\xff" * 4 + data[12:]
-    if data.startswith(b"OggS") and _ends_in_mid_page(data):
-        raise InputError(CUT_OFF.format(name))
-    if data[:4] not in _FORMS:
+    if data[:4] not in _FORMS or data.startswith(b"AVI ", 8):
         return data
     (chunk, order), place = _FORMS[data[:4]], 12
 
@@ -59,7 +62,38 @@ def with_true_size(data: bytes, name: str) -> bytes:
     return data[: field.start] + held.to_bytes(field.stop - field.start, order) + data[field.stop :]
 
 
+def _stated_size(data: bytes) -> int:
+    """Of a file whose kind tells that near its start, unless it was written to a pipe. Or 0."""
+
+    def number(start: int, size: int, order: _Order = "big") -> int:
+        return int.from_bytes(data[start : start + size], order)
+
+    if data.startswith(_MATROSKA):
+        start = data.find(_SEGMENT, 0, _LONGEST_HEADER) + len(_SEGMENT)
+        width = 9 - number(start, 1).bit_length()  # its first set bit tells it, and is no digit
+        unknown = (1 << 7 * width) - 1
+        return (number(start, width) & unknown) % unknown
+    if data.startswith(b"ftyp", 4):  # a row of boxes, each of which starts with its size
+        end = 0
+        for _ in range(_MOST_BOXES):
+            size = number(end + 8, 8) if number(end, 4) == 1 else number(end, 4)
+            end += size if data[end + 4 : end + 8] in _BOXES else 0
+        return end
+    size = 0
+    if data.startswith(b"AVI ", 8):
+        size = number(4, 4, "little")
+    elif data.startswith(b"riff"):  # Wave64
+        size = number(16, 8, "little")
+    elif data.startswith(b".snd"):
+        size = number(8, 4)
+    elif data.startswith(b"caff"):
+        size = number(data.find(b"data", 0, _LONGEST_HEADER) + 4, 8)
+    return size if size < _UNKNOWN_SIZE else 0
+
+
 def _ends_in_mid_page(ogg: bytes) -> bool:
     """A page has 27 bytes, of which the last counts the sizes that follow."""
+    if not ogg.startswith(b"OggS"):
+        return False
     page = ogg[ogg.rfind(b"OggS") :]
     return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
