@@ -72,20 +72,27 @@ def staged(destination: Path) -> Iterator[Path]:
 
 def _link_foreign_files(old: Path, new: Path) -> None:
     """Whatever the user keeps in the bundle's folder stays there."""
-    manifest = peek_manifest(old) or {}
-    listed = manifest.get("files")
-    ours = {MANIFEST_FILE, *(listed if isinstance(listed, dict) else ())}
-    ours |= {path.name for path in new.iterdir()}
-    ours |= {THINKER_FOLDER} if "thinker" in manifest else set()
-    ours |= {path.name for graph in old.glob("*.onnx") for path in engine_files(old, graph.stem)}
+    ours = _own_files(old) | {old / path.relative_to(new) for path in new.rglob("*")}
+    thinker, had_thinker = old / THINKER_FOLDER, (peek_manifest(old) or {}).get("thinker")
+    if had_thinker:
+        ours |= {thinker, *_own_files(thinker)}
+    if thinker.is_dir() and not thinker.is_symlink() and not ours.issuperset(thinker.iterdir()):
+        ours.discard(thinker)
     shutil.copytree(
         old,
         new,
         symlinks=True,
         dirs_exist_ok=True,
         copy_function=_link,
-        ignore=lambda folder, _: ours if Path(folder) == old else (),
+        ignore=lambda folder, names: [name for name in names if Path(folder, name) in ours],
     )
+
+
+def _own_files(folder: Path) -> set[Path]:
+    listed = (peek_manifest(folder) or {}).get("files")
+    names = MANIFEST_FILE, *(listed if isinstance(listed, dict) else ())
+    engines = (path for graph in folder.glob("*.onnx") for path in engine_files(folder, graph.stem))
+    return {*engines, *(folder / name for name in names)}
 
 
 def _link(source: str, destination: str) -> None:

@@ -54,6 +54,34 @@ def test_a_new_bundle_replaces_the_old_and_keeps_the_users_files(destination, ca
     assert list(destination.parent.iterdir()) == [destination]
 
 
+def write_chat_bundle(destination, label):
+    with staging.exclusive(destination), staging.staged(destination) as top:
+        for folder, fields in (top, {"thinker": label}), (top / "thinker", {}):
+            folder.mkdir(exist_ok=True)
+            (folder / f"{label}.onnx").write_text(label)
+            manifest = {"format": "talkport-bundle", "files": {f"{label}.onnx": {}}} | fields
+            (folder / "manifest.json").write_text(json.dumps(manifest))
+
+
+def test_the_users_files_beside_a_thinker_outlast_any_export(destination):
+    def beside_thinker():
+        return set(contents(destination / "thinker"))
+
+    write_chat_bundle(destination, "first")
+    write_bundle(destination, "speech")
+    assert not (destination / "thinker").exists()
+    write_chat_bundle(destination, "first")
+    for name in "notes.txt", "first.engine":
+        (destination / "thinker" / name).write_text("x")
+    write_chat_bundle(destination, "second")
+    assert beside_thinker() == {"notes.txt", "manifest.json", "second.onnx"}
+    for _ in range(2):
+        write_bundle(destination, "speech")
+        assert beside_thinker() == {"notes.txt"}
+    write_chat_bundle(destination, "third")
+    assert beside_thinker() == {"notes.txt", "manifest.json", "third.onnx"}
+
+
 def test_a_killed_export_leaves_the_old_bundle_and_the_next_clears_up(destination):
     before = contents(destination)
     killed(lambda: write_bundle(destination, "killed", midway=die))
