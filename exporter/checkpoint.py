@@ -9,17 +9,19 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import msgspec.inspect
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
 from talkport.engines.manifest import FileName
 from talkport.errors import CheckpointError, first_line
+from talkport.exporter.conversions import PACKED_TYPE, check_not_gguf, quantised
 from talkport.exporter.model_name import has_adapter
 from talkport.exporter.tensor_files import FLOAT_TYPES, Entry, Tensors, check_present, read_tensors
 from talkport.exporter.weights import Weight, derive
@@ -59,6 +61,7 @@ class Checkpoint:
         self.folder = place
         self._entries: Tensors = {}
         for file in weight_files(place, needed) if place.is_dir() else [place]:
+            check_not_gguf(file)
             for name, entry in read_tensors(file).items():
                 if name in self._entries:
                     other = self._entries[name].file.name
@@ -98,14 +101,14 @@ class Checkpoint:
         """The tensor as float32."""
         entry = self._find(name)
         if entry.shape != shape:
-            raise CheckpointError(
+            raise self._misfit(
                 f"Tensor {name} in {entry.file} has shape {list(entry.shape)}, "
                 f"but the config calls for {list(shape)}."
             )
         if entry.dtype not in FLOAT_TYPES.values():
-            raise CheckpointError(
+            raise self._misfit(
                 f"Tensor {name} in {entry.file} is {entry.dtype}. "
-                f"Use an unquantised checkpoint ({', '.join(FLOAT_TYPES.values())})."
+                f"Use a checkpoint in one of: {', '.join(FLOAT_TYPES.values())}."
             )
         self._unused.discard(name)
         self._taken.add(name)
@@ -177,11 +180,18 @@ class Checkpoint:
 
     def _find(self, name: str) -> Entry:
         if name not in self._entries:
-            raise CheckpointError(
+            raise self._misfit(
                 f"{self.folder} has no tensor {name}, which its config calls for. "
                 "Check that the weights and config.json belong together."
             )
         return self._entries[name]
+
+    def _misfit(self, message: str) -> CheckpointError:
+        """Each tool that quantises has its own names and shapes, but all use the same types."""
+        for name in sorted(self._unused):
+            if len((entry := self._entries[name]).shape) > 1 and PACKED_TYPE.fullmatch(entry.dtype):
+                return quantised(self.folder, f"its tensor {name} is {entry.dtype}")
+        return CheckpointError(message)
 
     def _read(self, name: str, rows: slice) -> Tensor:
         file, values = self._entries[name].file, self._entries[name].read(rows)
@@ -200,19 +210,24 @@ def read_text(path: Path) -> str:
         raise CheckpointError(f"{path} is not UTF-8 text. Download it again.") from error
 
 
-def read_json(path: Path, schema: type[T]) -> T:
+def read_optional_json(path: Path, schema: type[T]) -> T:
+    """The schema's defaults stand for a missing file, and for a null in a field that takes none."""
+    fields = getattr(msgspec.inspect.type_info(schema), "fields", ())
+    never_null = {f.encode_name for f in fields if not getattr(f.type, "includes_none", False)}
+    return read_json(path, schema, unset_by_null=never_null) if path.exists() else schema()
+
+
+def read_json(path: Path, schema: type[T], *, unset_by_null: Container[str] = ()) -> T:
     check_present(path)
     try:
         # The standard parser takes the byte-order marks and UTF-16 that editors leave behind.
         # As text, NaN and Infinity fit no field that is read, and may stay in those that are not.
-        return msgspec.convert(json.loads(path.read_bytes(), parse_constant=str), schema)
+        fields = json.loads(path.read_bytes(), parse_constant=str)
+        if isinstance(fields, dict):
+            fields = {k: v for k, v in fields.items() if v is not None or k not in unset_by_null}
+        return msgspec.convert(fields, schema)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise CheckpointError(f"Cannot use {path}: {first_line(error)}.") from error
-
-
-def read_optional_json(path: Path, schema: type[T]) -> T:
-    """Without the file, the schema's defaults."""
-    return read_json(path, schema) if path.exists() else schema()
 
 
 def weight_files(folder: Path, needed: tuple[str, ...]) -> list[Path]:

@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from talkport.errors import CheckpointError
 from talkport.exporter.adapter import Adapter, find_adapter
 from talkport.exporter.checkpoint import read_json
+from talkport.exporter.conversions import check_not_gguf, quantised
 from talkport.exporter.families import fish, higgs, higgs_v3, qwen3_omni, qwen3_tts
 from talkport.exporter.families.model import Family, Model, ThinkerModel
 from talkport.exporter.source import Located, Needs, locate
@@ -27,6 +28,8 @@ _OLDER_LAYOUTS = {"higgs_audio": higgs.OLDER_LAYOUT}
 
 class _Kind(msgspec.Struct):
     model_type: str | None = None
+    quantization_config: Any = None
+    quantization: Any = None  # as MLX names it
 
 
 class Models(NamedTuple):
@@ -78,7 +81,12 @@ def read_models(
 
 
 def _find_family(config: Path) -> Family:
-    kind = read_json(config, _Kind).model_type
+    check_not_gguf(config)
+    found = read_json(config, _Kind)
+    kind = found.model_type
+    # Of a known family the tensors tell, as the part that is needed may have been left as it was.
+    if kind not in _FAMILIES and (found.quantization_config or found.quantization):
+        raise quantised(config.parent, f"its {config.name} says so")
     if kind in _OLDER_LAYOUTS:
         raise CheckpointError(f"{config} is in {_OLDER_LAYOUTS[kind]}")
     if kind not in _FAMILIES:

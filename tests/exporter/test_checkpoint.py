@@ -9,9 +9,10 @@ import pytest
 import torch
 
 from talkport import InputError, TalkportError
-from talkport.exporter.checkpoint import Checkpoint
+from talkport.exporter.checkpoint import Checkpoint, read_optional_json
 from talkport.exporter.export import export
 from talkport.exporter.families import qwen3_tts, read_model
+from talkport.exporter.families.higgs.config import GenerationConfig
 from talkport.exporter.options import ExportOptions
 from tests.support import edit_json, edit_tensors
 
@@ -39,6 +40,8 @@ def write(name, text):
 
 DAMAGE = {
     "Unknown architecture 'llama'.*qwen3_tts": write("config.json", '{"model_type": "llama"}'),
+    "quantised.*config.json says so": write("config.json", '{"quantization": {"bits": 4}}'),
+    f"{HEAD}.* is F64. Use": tensors(lambda t: t.update({HEAD: t[HEAD].double()})),
     "Cannot use .*config.json": write("config.json", '{"model_type": '),
     "config.json is missing": lambda folder: (folder / "config.json").unlink(),
     "model.safetensors is missing": lambda folder: (folder / "model.safetensors").unlink(),
@@ -74,6 +77,49 @@ def test_damage_is_named_in_one_line(folder, tmp_path, message):
         export(str(folder), tmp_path / "out" / "bundle", ExportOptions())
     assert "\n" not in str(error.value)
     assert not (tmp_path / "out").exists()
+
+
+QUERY = "talker.model.layers.0.self_attn.q_proj"
+# What each tool stores in place of a [128, 64] weight, besides its scales.
+PACKED = {
+    "mlx": ("weight", (128, 8), torch.uint32),
+    "gptq and awq": ("qweight", (8, 128), torch.int32),
+    "compressed-tensors": ("weight_packed", (128, 8), torch.int32),
+    "bitsandbytes": ("weight", (4096, 1), torch.uint8),
+    "fp8": ("weight", (128, 64), torch.float8_e4m3fn),
+    "quanto": ("weight._data", (128, 64), torch.int8),
+}
+
+
+@pytest.mark.parametrize("tool", PACKED)
+def test_quantised_tensors_are_named_as_such(folder, tool):
+    def quantise(tensors):
+        name, shape, dtype = PACKED[tool]
+        del tensors[f"{QUERY}.weight"]
+        tensors[f"{QUERY}.{name}"] = torch.zeros(shape, dtype=dtype)
+        tensors[f"{QUERY}.scales"] = torch.ones(128, 1)
+
+    edit_tensors(folder, quantise)
+    with pytest.raises(TalkportError, match=r"is quantised.*Export the original"):
+        read_model(str(folder), None)
+
+
+def test_gguf_is_named_with_or_without_a_config_and_does_no_harm_beside_the_original(folder):
+    (gguf := folder / "talker-q8_0.gguf").write_bytes(b"GGUF")
+    edit_json(folder / "config.json", lambda c: c.update(quantization_config={"bits": 4}))
+    assert read_model(str(folder), None)[1].family == "qwen3_tts"
+    for missing, named in ("model.safetensors", folder), ("config.json", folder), ("x", gguf):
+        (folder / missing).unlink(missing_ok=True)
+        with pytest.raises(TalkportError, match=r"q8_0\.gguf is quantised.*Export the original"):
+            read_model(str(named), None)
+
+
+def test_a_null_in_a_generation_config_is_the_default_unless_it_has_a_meaning(folder):
+    path = folder / "generation_config.json"
+    path.write_text('{"top_k": null, "top_p": 0.5, "do_sample": null, "ras_win_len": null}')
+    filters = read_model(str(folder), None)[1].sampling.talker
+    assert (filters.temperature, filters.top_k, filters.top_p) == (0.9, 50, 0.5)
+    assert read_optional_json(path, GenerationConfig).ras_win_len is None
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf")])
