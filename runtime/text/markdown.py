@@ -1,7 +1,8 @@
 """Takes a chatbot's Markdown out of a text, as the text arrives.
 
 A parser would have to wait for the end of a paragraph, to match each mark with its partner. Here a
-mark is judged by its two neighbours, so that no more than a link is ever held back.
+mark is judged by its two neighbours, so that no more than a link is ever held back. An
+entity is read here, so that its character is never taken for a mark.
 """
 
 import html
@@ -30,7 +31,7 @@ _START_OF_MARK = (
     rf"!?\[{_LABEL}(?:\](?:\({_TARGET}(?:\([^()]{{0,100}})?)?)?"
     r"|&#?[0-9A-Za-z]{0,8}|[\\!]|\*+|_+|~+"
 )
-_ADDRESS = re.compile(r"""\s*(?:\S*|<.*>|.*[./]\w+)(?:\s+["'].*["'])?\s*""")  # and not an aside
+_ADDRESS = re.compile(r"""\s*+(?:<[^<>]*>|\S*+)\s*+(?:["'].*)?""")  # and not an aside
 _MARKS = re.compile(_MARK)
 _MARKS_SO_FAR = re.compile(rf"(?P<unfinished>{_START_OF_MARK})\Z|{_MARK}")
 

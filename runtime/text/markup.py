@@ -35,7 +35,7 @@ _MATH = (
     r"|(?:(?<![0-9] )[A-Za-z]{1,3}+|[A-Za-z])(?![A-Za-z])){1,300}+"
 )
 _MARK = regex.compile(
-    r"(?P<kept>\\[\\`$<~]|`[^`\r\n]{1,80}`)"
+    r"(?P<fence>`{3,20})|(?P<kept>\\[\\`$<~]|`[^`\r\n]{1,80}`)"
     r"|(?<![\d~])(?:(?<!\p{L})|(?=~~\d))~~(?!\s)[^~\r\n]{1,200}(?<!\s)~~"
     r"|<del>[^<]{0,200}</del>|<sup><a [^<>]{0,200}>[^<]{0,10}</a></sup>|<\?xml [^<>]{0,80}>"
     r"|<!--(?:[^-]|-[^-]){0,500}-->"
@@ -52,15 +52,16 @@ _MARKDOWN = re.compile(r"[-+`*_\[\]#>|~]")
 
 
 class MarkupStripper:
-    """What `is_tag` of the speech model stays."""
+    """Code stays, and so does what `is_tag` of the speech model."""
 
     def __init__(self, is_tag: Callable[[str], bool]) -> None:
-        self._is_tag = is_tag
+        self._is_tag, self._in_code = is_tag, False
         self._held = " "  # after the character before it
 
     def feed(self, fragment: str, *, last: bool = False) -> str:
         """With `last`, nothing is held back."""
-        text, said, place, end = self._held + fragment, [], 1, None
+        text, said = self._held + fragment, list[str]()
+        place, end = 1, len(text)
         for start in (found.start() for found in _START.finditer(text, 1)):
             if start < place:
                 continue
@@ -70,11 +71,14 @@ class MarkupStripper:
             if mark := _MARK.match(text, start):
                 said += text[place:start], self._spoken(mark)
                 place = mark.end()
-        self._held = text[(end or len(text)) - 1 :]
+        self._held = text[end - 1 :]
         return "".join(said) + text[place:end]
 
     def _spoken(self, mark: regex.Match[str]) -> str:
-        if mark["kept"] or (mark["element"] and self._is_tag(mark[0])):
+        self._in_code ^= bool(mark["fence"])
+        if self._in_code or mark["fence"] or mark["kept"]:
+            return mark[0]
+        if mark["element"] and self._is_tag(mark[0]):
             return mark[0]
         if mark["element"]:
             return f" {mark['alt']} " if mark["alt"] else _ELEMENTS.get(mark["element"], " ")

@@ -115,7 +115,8 @@ def test_however_text_arrives_it_is_read_the_same(read, pieces, size):
 
 
 def test_live_text_holds_back_an_unfinished_number_and_no_finished_sentence(read):
-    assert read(["It is over. Pay $1,2"], finish=False, normalize=True) == ["It is over."]
+    assert read(["It is over. Pay £1,2"], finish=False, normalize=True) == ["It is over."]
+    assert read(["It is over. Pay $1,2"], finish=False) == ["It is over."]
 
 
 @pytest.mark.parametrize(("language", "text", "spoken"), NUMBERS)

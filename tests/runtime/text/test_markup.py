@@ -51,6 +51,7 @@ SPOKEN = [
     ),
     ('In 1999<sup><a href="#n">2</a></sup> it was', "In 1999 it was"),
     ("Take ~~20~~ 10 mg, <del>3</del>2 times. 原价~~20~~10元", "Take 10 mg, 2 times. 原价10元"),
+    ("```html\n<b>$x$</b>\n```\n`<i>` is <i>so</i>", "<b>$x$</b>|<i> is so"),
     ("好的~~我们走吧~~", "好的我们走吧"),
     ("~~~ Part one ~~~\n\n```python\nx\n```", "~~~ Part one ~~~|x"),
 ]
