@@ -32,7 +32,7 @@ _BAD_PACKETS = 0.1  # for each good one
 DECODER_OPTIONS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 _ID3V1_BYTES, _APE_FOOTER = 128, struct.Struct("<8s4xI4xI8x")
 _RATES = range(4000, 768_001)
-_MP3_LENGTH_HEADER = re.compile(rb"(Xing|Info)\0\0\0")
+_MP3_LENGTH_HEADER = re.compile(rb"(?:Xing|Info)\0\0\0.(?P<frames>.{4})", re.DOTALL)
 _STRETCH = 1 << 20  # values whose channels are mixed at once
 
 
@@ -119,7 +119,7 @@ def sound_blocks(
     """float32 [samples, channels] and their rate, up to the first block past `longest` seconds."""
     import av
 
-    seconds, kind, stated = Fraction(), container.format.name, stated_seconds(container)
+    seconds, promised = Fraction(), _promised_seconds(container, data)
     # Joined recordings may change their form on the way.
     for (rate, *_), frames in itertools.groupby(_sound_frames(container), _form):
         check_rate(rate, name)
@@ -128,10 +128,18 @@ def sound_blocks(
             yield floats.to_ndarray().reshape(floats.samples, -1), rate
             if (seconds := seconds + Fraction(floats.samples, rate)) > longest:
                 return
-    # Of other kinds, FFmpeg may have guessed the length from the bit rate.
-    is_promised = kind in ("flac", "ogg") or (kind == "mp3" and _MP3_LENGTH_HEADER.search(data))
-    if is_promised and seconds < ENOUGH * stated:
+    if seconds < ENOUGH * promised:
         raise InputError(CUT_OFF.format(name))
+
+
+def _promised_seconds(container: "InputContainer", data: bytes) -> float:
+    """FFmpeg guesses from the bit rate for other kinds, and for MP3s that were joined."""
+    kind, decoder = container.format.name, container.streams.audio[0].codec_context
+    header = _MP3_LENGTH_HEADER.search(data) if kind == "mp3" else None
+    if header and (rate := decoder.sample_rate):
+        samples = int.from_bytes(header["frames"]) * (1152 if rate >= 32000 else 576)
+        return min(stated_seconds(container), samples / rate)
+    return stated_seconds(container) if kind in ("flac", "ogg") else 0
 
 
 def _sound_frames(container: "InputContainer") -> Iterator["AudioFrame"]:
