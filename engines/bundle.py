@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import json
+import os
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,9 +23,12 @@ from talkport.engines.manifest import (
     Manifest,
     ThinkerManifest,
 )
+from talkport.engines.mapped import MappedFile
 from talkport.errors import BundleError, DamagedBundleError, InputError, os_errors_as
+from talkport.files import cache_folder
 
-# Hashing gigabytes of weights would delay every start, so larger files are only sampled.
+# Hashing gigabytes of weights would delay every start, so a larger file is hashed once, and from
+# then on only sampled, for as long as it stays the same file.
 _QUICK_HASH_BYTES = 32 << 20
 _SAMPLES, _SAMPLE_BYTES = 256, 4096
 # The other fields must agree with each other and with the graphs. A slip in them would give wrong
@@ -37,18 +42,33 @@ class BaseBundle:
 
     folder: Path
     manifest: BaseManifest
+    _mapped: list[weakref.ref[MappedFile]] = field(default_factory=list, compare=False, repr=False)
+
+    @property
+    def overwritten(self) -> bool:
+        """Whether a file has changed that is still mapped."""
+        return any((file := weak()) and file.overwritten for weak in self._mapped)
+
+    def guard(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """For each use of that file's mapping."""
+        if name not in self.manifest.files:  # as the weights of a graph that has few
+            return contextlib.nullcontext()
+        with os_errors_as(BundleError, f"Cannot read the bundle {self.folder}"):
+            self._mapped.append(weakref.ref(file := MappedFile(self.folder / name)))
+        return file
 
     def damaged(self, problem: str) -> BundleError:
         return _damaged(self.folder, problem)
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
-        """Fails if the files that the block has read may belong to another export."""
+    def reading(self, *names: str) -> Iterator[None]:
+        """Fails if the files that the block has read, by default all, may be another export's."""
         try:
             yield
         finally:
             found = (peek_manifest(self.folder) or {}).get("files")
-            if found != msgspec.to_builtins(self.manifest.files):
+            own = msgspec.to_builtins(self.manifest.files)
+            if not isinstance(found, dict) or any(found.get(n) != own.get(n) for n in names or own):
                 raise BundleError(
                     f"Bundle {self.folder} was replaced or moved after it was opened. "
                     "Load it again."
@@ -152,10 +172,10 @@ def _check_files(bundle: Bundle | ThinkerBundle, own_file: str | None, hash_all:
             raise bundle.damaged(f"{name} has {size:,} bytes instead of {record.size:,}")
         if hash_all:
             intact = record_file(path) == record
-        elif size <= _QUICK_HASH_BYTES and name != unread:
-            intact = _hash_whole(path) == record.sha256
-        else:
+        elif name == unread or _was_hashed(path, record):
             intact = _hash_samples(path) == record.samples_sha256
+        else:
+            intact = _hash_whole(path) == record.sha256
         if not intact:
             raise bundle.damaged(f"{name} does not match its checksum")
 
@@ -176,7 +196,24 @@ def record_file(path: Path) -> FileRecord:
 
 def _hash_whole(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        status = os.fstat(file.fileno())
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if status.st_size > _QUICK_HASH_BYTES:
+        with contextlib.suppress(OSError):  # with no cache to write to, each start hashes it
+            (mark := _mark(digest, status)).parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+    return digest
+
+
+def _was_hashed(path: Path, record: FileRecord) -> bool:
+    # Unlike `Path`'s, this raises nothing for a cache that may not be read.
+    return os.path.exists(_mark(record.sha256, path.stat()))  # noqa: PTH110
+
+
+def _mark(digest: str, status: os.stat_result) -> Path:
+    """An empty file that says which digest a file had. No write leaves its name the same."""
+    name = f"{digest}-{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return cache_folder() / "checked" / name
 
 
 def _hash_samples(path: Path) -> str:

@@ -9,6 +9,7 @@ import mmap
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from talkport.types import Array
 
 _CALLS_KEPT = 64  # for each row, of the many spans and lengths that a busy server comes across
 _STREAMED_CHUNK = 8  # frames, at most
+
+_Launch = tuple[str, Any, Any, AbstractContextManager[None]]  # graph, session, binding, guard
 
 
 class CpuEngine:
@@ -43,6 +46,7 @@ class CpuEngine:
                 onnxruntime, path, CPU, threads, kernels=kernels, arena=arena, reuse=reuse
             )
 
+        self._guards = {name: bundle.guard(f"{g.file}.data") for name, g in self._graphs.items()}
         # A session loads on one thread.
         with ThreadPoolExecutor(1 if threads == 1 else len(self._graphs)) as pool:
             sessions = pool.map(load, self._graphs)
@@ -75,10 +79,11 @@ class CpuEngine:
 
     def encode(self, graph: str, inputs: Mapping[str, Array]) -> dict[str, Array]:
         start, names = time.perf_counter(), [spec.name for spec in self._graphs[graph].outputs]
-        try:
-            results = self._sessions[graph].run(names, inputs)
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-            raise EngineError(f"The {graph} encoder failed: {first_line(error)}.") from error
+        with self._guards[graph]:
+            try:
+                results = self._sessions[graph].run(names, inputs)
+            except Exception as error:  # ONNX Runtime's exceptions share no narrower base
+                raise EngineError(f"The {graph} encoder failed: {first_line(error)}.") from error
         self.seconds[graph] += time.perf_counter() - start
         return dict(zip(names, results, strict=True))
 
@@ -112,6 +117,7 @@ class CpuEngine:
     def close(self) -> None:
         self._calls.clear()
         self._sessions.clear()
+        self._guards.clear()
         self._buffers.clear()
         self._prefixes.clear()
 
@@ -133,7 +139,7 @@ class CpuEngine:
             arrays |= {spec.buffer: self._view(spec, rows, length) for spec in graph.tensors}
             addresses = {spec.name: arrays[spec.buffer].ctypes.data for spec in graph.tensors}
             binding = bind_tensors(session, graph, (len(rows), length), ("cpu", 0), addresses)
-            launches += [(name, session, binding)] * graph.repeats
+            launches += [(name, session, binding, self._guards[name])] * graph.repeats
         return CpuCall(rows, arrays, launches, self.seconds)
 
 
@@ -142,7 +148,7 @@ class CpuCall:
         self,
         rows: range,
         arrays: Mapping[str, Array],
-        launches: list[tuple[str, Any, Any]],  # graph name, session, binding
+        launches: list[_Launch],
         seconds: dict[str, float],
     ) -> None:
         self.rows = rows
@@ -151,10 +157,11 @@ class CpuCall:
         self._seconds = seconds
 
     def start(self) -> None:
-        for name, session, binding in self._launches:
+        for name, session, binding, guard in self._launches:
             start = time.perf_counter()
             try:
-                session.run_with_iobinding(binding)
+                with guard:
+                    session.run_with_iobinding(binding)
             except RuntimeError as error:
                 raise EngineError(f"The {name} failed: {first_line(error)}.") from error
             self._seconds[name] += time.perf_counter() - start

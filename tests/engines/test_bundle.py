@@ -1,8 +1,11 @@
 """Opening bundles: moved ones work, and damaged or newer ones are refused in one line."""
 
+import hashlib
 import json
 import os
 import shutil
+import threading
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -14,6 +17,7 @@ import talkport
 from talkport import BundleError, TalkportError
 from talkport.engines.bundle import open_bundle, record_file, write_manifest
 from talkport.engines.gpu.records import read_record
+from talkport.engines.mapped import MappedFile
 from tests.release.archives import unpack
 from tests.support import ROOT, contents, edit_json, seeded
 
@@ -84,18 +88,58 @@ def test_a_bundle_of_hard_links_speaks(bundle, copy_of, tmp_path):
         assert len(tts.speak("Hello.", max_frames=2).codes) == 2
 
 
-def test_large_files_are_sampled_at_load_and_hashed_whole_when_asked(bundle, copy_of):
+def test_a_large_file_is_hashed_once_until_it_changes(bundle, copy_of, monkeypatch):
     folder = copy_of(bundle)
     (big := folder / "big.data").write_bytes(b"x" * (33 << 20))
     record = msgspec.to_builtins(record_file(big))
     edit_json(folder / "manifest.json", lambda m: m["files"].update({big.name: record}))
-    flip_byte(big)
-    open_bundle(folder)
-    with pytest.raises(BundleError, match="checksum"):
-        open_bundle(folder, hash_all=True)
-    big.write_bytes(b"x" * (32 << 20) + bytes(1 << 20))  # a copy that was cut off
-    with pytest.raises(BundleError, match="checksum"):
-        open_bundle(folder)
+
+    def is_hashed(**options):
+        with mock.patch.object(hashlib, "file_digest", side_effect=hashlib.file_digest) as hashing:
+            open_bundle(folder, **options)
+        return str(big) in [call.args[0].name for call in hashing.call_args_list]
+
+    os.utime(big, ns=(0, 0))
+    assert [is_hashed(), is_hashed(), is_hashed(hash_all=True)] == [True, False, True]
+    with monkeypatch.context() as unwritable:
+        unwritable.setenv("TALKPORT_CACHE", str(big))
+        assert [is_hashed(), is_hashed()] == [True, True]
+    flip_byte(big)  # between two samples
+    os.utime(big, ns=(0, 0))
+    for _ in range(2):
+        with pytest.raises(BundleError, match=r"big\.data does not match its checksum"):
+            open_bundle(folder)
+
+
+@pytest.mark.parametrize("name", ["text_table.npy", "talker.onnx.data", "codec.onnx.data"])
+def test_a_file_that_is_copied_over_makes_no_speech_and_no_healthy_model(bundle, copy_of, name):
+    with talkport.load(folder := copy_of(bundle)) as tts:
+        flip_byte(folder / name)
+        assert not tts.status().healthy
+        with pytest.raises(BundleError, match=f"{name} was overwritten"):
+            tts.speak("Hello.", max_frames=2)
+
+
+def test_a_model_goes_on_when_its_files_are_linked_moved_or_deleted(bundle, copy_of, tmp_path):
+    with talkport.load(folder := copy_of(bundle)) as tts:
+        before = tts.speak("Hello.", sampling=seeded(), max_frames=3)
+        shutil.copytree(folder, tmp_path / "linked", copy_function=os.link)
+        shutil.rmtree(folder.rename(tmp_path / "moved"))
+        after = tts.speak("Hello.", sampling=seeded(), max_frames=3)
+        assert tts.status().healthy
+    np.testing.assert_array_equal(after.audio, before.audio)
+
+
+def test_a_writer_waits_for_the_use_that_is_under_way(tmp_path):
+    (path := tmp_path / "weights").write_bytes(b"old")
+    guard, writer = MappedFile(path), threading.Thread(target=path.write_bytes, args=[b""])
+    with guard:
+        writer.start()
+        writer.join(0.2)
+        assert path.stat().st_size == 3
+    writer.join()
+    with pytest.raises(BundleError, match="overwritten"), guard:
+        pass
 
 
 def test_a_moved_bundle_speaks_the_same(bundle, copy_of, tmp_path, monkeypatch):
