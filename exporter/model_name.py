@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from talkport.errors import CheckpointError
+from talkport.exporter.conversions import check_not_gguf
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _DEMO = "demo"
@@ -36,6 +37,7 @@ def local_folder(model: str) -> Path | None:
     if folder.is_dir():
         return folder
     if folder.exists():
+        check_not_gguf(folder)
         raise CheckpointError(f"{model} is a file. Name the model's folder instead.")
     if not is_hub_name(model):
         raise CheckpointError(f"{model} is neither a folder nor a hub name such as owner/model.")

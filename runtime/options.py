@@ -102,7 +102,7 @@ class SpeechOptions:
     sampling: Sampling | None = None
     max_frames: int | None = _option(int, "Replaces the limit derived from the text.", _FRAMES)
     speed: float = _option(float, "From 0.25 to 4. The pitch stays as it is.", _SPEED, 1.0)
-    plain: bool = _option(bool, "The text is not Markdown, so keep its marks.", default=False)
+    plain: bool = _option(bool, "The text has no markup, so keep its marks.", default=False)
     pronounce: Mapping[str, str] | None = _option(SAYINGS, "Words, and what to say in their place.")
     pauses: bool = _option(bool, "Obey [pause 500ms] in the text.", default=False)
     normalize: bool = _option(

@@ -76,6 +76,7 @@ class Synthesizer:
             on_failure.pop_all()
         for part in self._parts:
             part.worker.max_wait = max_wait
+        self._bundles = parts.present
         self._fixed_voices = FixedVoices()
         self.name = parts.main.manifest.source.name
         self.can_speak, self.can_chat = bool(parts.speech), bool(parts.thinker)
@@ -161,7 +162,7 @@ class Synthesizer:
             sampling: The seed and sampling settings. `seed` alone can be given directly.
             max_frames: Replaces the limit that is otherwise derived from the text.
             speed: From 0.25 to 4. The pitch stays as it is.
-            plain: The text is not Markdown, so its marks are left in.
+            plain: The text has no Markdown or other markup, so its marks are left in.
             pronounce: Words or phrases, and what to say in their place.
             pauses: Obey marks such as [pause 500ms].
             normalize: Spell out numbers, dates, times, money and units, in the `language`.
@@ -274,7 +275,8 @@ class Synthesizer:
     def status(self) -> Status:
         """For health checks and metrics. The figures are the talker's, if there is one."""
         first, *others = (part.worker.status() for part in self._parts)
-        return replace(first, healthy=all(status.healthy for status in (first, *others)))
+        intact = not any(bundle.overwritten for bundle in self._bundles)
+        return replace(first, healthy=intact and all(each.healthy for each in (first, *others)))
 
     def close(self) -> None:
         """Free the model's memory. Open streams fail, even those that wait for text."""

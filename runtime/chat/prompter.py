@@ -18,6 +18,7 @@ from talkport.runtime.chat.messages import Attachment, Find, Message
 from talkport.runtime.chat.parser import TAGS
 from talkport.runtime.chat.template import Template
 from talkport.runtime.chat.tools import Tool, to_json
+from talkport.runtime.media.channels import to_mono
 from talkport.runtime.media.containers import decode_sound
 from talkport.runtime.media.images import as_shown, open_image
 from talkport.runtime.media.video import open_video
@@ -148,7 +149,7 @@ class Prompter:
             return self.images.image(as_shown(source, name), name)
         if attachment.kind == "audio" and isinstance(source, tuple):
             audio, rate = read_samples(source, name)
-            audio = audio[: int(rate * (room / self.sounds.tokens_per_second + 1))].mean(1)
+            audio = to_mono(audio[: int(rate * (room / self.sounds.tokens_per_second + 1))])
             own_rate = self.sounds.sample_rate
             return self._sound(
                 audio if rate == own_rate else soxr.resample(audio, rate, own_rate), name, room

@@ -31,6 +31,7 @@ class ReplyPrompt:
         if not (bridge and isinstance(family, Qwen3Omni)):
             raise InputError("This model has no thinker to take a reply from. Qwen3-Omni has.")
         self._bridge, self._ids, self._vocabulary = bridge, family.ids, prompts.vocabulary
+        self._gaps = {*prompts.encode("\n"), *prompts.encode("\n\n")}
         self._tokens = _tokens(conversation, "conversation", prompts.vocabulary)
         self.heard = family.heard(self._tokens)  # the places in the conversation that it reads
         heard = [self._tokens[place] for place in self.heard]
@@ -59,12 +60,22 @@ class ReplyPrompt:
         return self.with_states(lambda at: self._bridge.check_states(hidden_states, *sizes)[at])
 
     def read_reply(self, reply: Iterable[Any]) -> Iterator[TextSegment]:
-        """A piece of `reply` is a token id or several. The end of the turn ends it."""
+        """A piece of `reply` is a token id or several. The end of the turn ends it.
+
+        Reasoning and tool calls are left out, and so are line ends between them and the first word.
+        """
+        ends, awaited, begun, skipped = dict(self._ids.unspoken), None, False, False
         for piece in reply:
             for token in _tokens(piece, "reply", self._vocabulary):
                 if token == self._ids.turn_end:
                     return
-                yield TextSegment("", tokens=(token,))
+                if awaited is not None:
+                    awaited = None if token == awaited else awaited
+                elif token in ends or token in ends.values():
+                    awaited, skipped = ends.get(token), True
+                elif begun or not (skipped and token in self._gaps):
+                    begun = True
+                    yield TextSegment("", tokens=(token,))
 
 
 def chat_prompt(model: Model, request: TextRequest, speaker: str | None) -> Callable[[], Prompt]:

@@ -42,5 +42,5 @@ class Bridge:
 
     @functools.cached_property
     def _weights(self) -> list[Array]:
-        with self._bundle.reading(), np.load(self._bundle.folder / self._file) as stored:
+        with self._bundle.reading(self._file), np.load(self._bundle.folder / self._file) as stored:
             return list(stored.values())

@@ -141,7 +141,7 @@ def read_text_files(bundle: Bundle | ThinkerBundle) -> tuple[Tokenizer, TextTabl
             if files.packed_tokenizer
             else Tokenizer((folder / files.tokenizer).read_text("utf-8"), tags)
         )
-        return tokenizer, TextTable(folder / files.table)
+        return tokenizer, TextTable(folder / files.table, bundle.guard(files.table))
     except ValueError as error:
         raise bundle.damaged(f"its text files do not load ({first_line(error)})") from error
 

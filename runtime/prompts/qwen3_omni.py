@@ -12,7 +12,7 @@ from talkport.runtime.text.tokenizer import Tokenizer
 _READ_ALOUD = "Read this aloud."  # the user's turn, where the caller gives none
 
 
-class PromptIds(msgspec.Struct, frozen=True):
+class PromptIds(msgspec.Struct, frozen=True, omit_defaults=True):
     """The special ids that the exporter stores in the manifest."""
 
     # Text tokens.
@@ -35,6 +35,8 @@ class PromptIds(msgspec.Struct, frozen=True):
     speakers: dict[str, int]
     # The thinker's layers that an audio position has been through.
     hidden_layer: int
+    # The text tokens that open and close a thinker's reasoning, and its tool calls.
+    unspoken: tuple[tuple[int, int], ...] = ()
 
 
 class Qwen3Omni:

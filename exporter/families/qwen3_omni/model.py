@@ -12,6 +12,7 @@ from talkport.exporter.adapter import Adapter, find_file, open_adapted
 from talkport.exporter.checkpoint import Checkpoint, read_json, read_optional_json
 from talkport.exporter.families.common import qwen
 from talkport.exporter.families.common.checks import check_codec_fits
+from talkport.exporter.families.common.tokenizer import Vocabulary
 from talkport.exporter.families.common.transformer import read_decoder, read_mlp
 from talkport.exporter.families.model import Model
 from talkport.exporter.families.qwen3_omni.config import (
@@ -67,7 +68,7 @@ def read(
         tags=tags,
         text_table=qwen.read_text_table(checkpoint, _EMBEDDING, thinker.vocab_size, *widths),
         bridge=qwen.read_projection(checkpoint, "talker.hidden_projection", *widths),
-        prompt=msgspec.to_builtins(_prompt_ids(config)),
+        prompt=msgspec.to_builtins(_prompt_ids(config, vocabulary)),
         sampling=_read_sampling(find_file(folder, adapter, "generation_config.json")),
         voices=Voices(
             speakers=speakers,
@@ -144,7 +145,8 @@ def _read_sampling(path: Path) -> SamplingDefaults:
     return SamplingDefaults(talker, _PREDICTOR_FILTERS, config.talker_repetition_penalty)
 
 
-def _prompt_ids(config: Config) -> PromptIds:
+def _prompt_ids(config: Config, vocabulary: Vocabulary) -> PromptIds:
+    blocks = [name for name in ("think", "tool_call") if f"<{name}>" in vocabulary.added]
     talker, thinker = config.talker_config, config.thinker_config
     return PromptIds(
         turn_start=config.im_start_token_id,
@@ -164,4 +166,7 @@ def _prompt_ids(config: Config) -> PromptIds:
         think_end=talker.codec_think_eos_id,
         speakers=talker.speaker_id,
         hidden_layer=talker.accept_hidden_layer,
+        unspoken=tuple(
+            (vocabulary.control(f"<{n}>"), vocabulary.control(f"</{n}>")) for n in blocks
+        ),
     )

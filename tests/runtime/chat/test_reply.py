@@ -1,17 +1,20 @@
 """Qwen3-Omni's talker, fed from a thinker that runs elsewhere."""
 
+import json
 import queue
 import shutil
 import threading
 from unittest import mock
 
+import msgspec
 import numpy as np
 import pytest
 import torch
 
 import talkport
 from talkport import InputError, TalkportWarning
-from talkport.engines.bundle import open_bundle
+from talkport.engines.bundle import open_bundle, write_manifest
+from talkport.exporter.families import read_model
 from talkport.runtime.chat.reply import ReplyPrompt
 from talkport.runtime.prompts.bridge import Bridge
 from tests.reference.recording import RECORDED, load_recording
@@ -90,6 +93,33 @@ def test_a_stop_before_the_reply_was_read_is_flagged(answer, ids):
     with pytest.warns(TalkportWarning, match="stopped before it had read all of its text"):
         list(stream := answer(reply=reply))
     assert stream.finish_reason == "early_stop"
+
+
+def test_reasoning_and_calls_are_not_spoken(bundles, copy_of):
+    manifest = open_bundle(folder := copy_of(bundles("omni-tiny"))).manifest
+    think, done, call, called = sorted({*range(99)} - {*REPLY})[:4]
+    prompt = manifest.prompt | {"unspoken": [[think, done], [call, called]]}
+    write_manifest(folder, msgspec.structs.replace(manifest, prompt=prompt))
+    with talkport.load(folder) as tts:
+        gap = tts._model.prompts.encode("\n\n")
+        reply = [think, *REPLY, call, done, *gap, *REPLY, call, *REPLY, called]
+        options = {"hidden_states": CASE["hidden_states"], "speaker": "chelsie", "sampling": GREEDY}
+        assert_is_upstreams(list(tts.stream_reply(CONVERSATION, reply, **options)))
+
+
+def test_the_tokens_around_reasoning_are_exported(checkpoints):
+    config = json.loads((checkpoints("omni-chat") / "tokenizer_config.json").read_text())
+    ids = {token["content"]: int(i) for i, token in config["added_tokens_decoder"].items()}
+    _, model = read_model(str(checkpoints("omni-chat")), None)
+    assert (ids["<think>"], ids["</think>"]) in model.prompt["unspoken"]
+
+
+def test_another_precision_in_its_place_still_gives_the_bridge(bundles, copy_of):
+    with talkport.load(folder := copy_of(bundles("omni-tiny"))) as tts:
+        shutil.rmtree(folder)
+        shutil.copytree(bundles("omni-tiny", "int8"), folder)
+        options = {"hidden_states": CASE["hidden_states"], "speaker": "chelsie", "sampling": GREEDY}
+        assert_is_upstreams(list(tts.stream_reply(CONVERSATION, REPLY, **options)))
 
 
 def test_a_bundle_that_was_replaced_gives_no_bridge(bundles, copy_of, bundle):
