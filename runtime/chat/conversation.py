@@ -92,6 +92,11 @@ def shifts(count: int, media: Mapping[int, Media]) -> Array:
     return np.asarray(positions - slots)
 
 
+def turn_ends(tokens: Array, stops: Sequence[int]) -> list[int]:
+    """The place after each turn. No message can spell the tokens that end one."""
+    return [int(place) + 1 for place in np.flatnonzero(np.isin(tokens, stops))]
+
+
 class Reader:
     """Makes the thinker's inputs from start to end, and encodes media only as they are reached."""
 

@@ -1,10 +1,7 @@
 """Reads a conversation in the forms that OpenAI's clients, transformers and vLLM write."""
 
-import base64
-import binascii
 import itertools
 import os
-import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +9,7 @@ from typing import Any, Literal
 
 from talkport.errors import InputError
 from talkport.runtime.chat.tools import ToolCall, read_earlier_calls
+from talkport.runtime.data_urls import is_data_url, read_data_url
 from talkport.runtime.text.checks import check_text
 
 MAX_MEDIA_BYTES = 512 << 20
@@ -20,6 +18,7 @@ Kind = Literal["audio", "image", "video"]
 Find = Callable[[str], bytes]  # the contents of whatever a text other than a data URL names
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")} | {"developer": "system"}
+_TEXTS = "text", "refusal"
 _KINDS: dict[str, Kind] = {"audio": "audio", "audio_url": "audio", "input_audio": "audio"}
 _KINDS |= {"image": "image", "image_url": "image", "video": "video", "video_url": "video"}
 _MOST_STOPS, _LONGEST_STOP = 16, 256  # they are sought after each token, on the thinker's thread
@@ -34,7 +33,7 @@ class Attachment:
 
     @property
     def name(self) -> str:
-        is_file = isinstance(self.source, os.PathLike | str) and not _is_data_url(self.source)
+        is_file = isinstance(self.source, os.PathLike | str) and not is_data_url(self.source)
         return (
             os.fspath(self.source)[-4 * _SHOWN :] if is_file else f"The {self.kind} in {self.place}"
         )
@@ -42,8 +41,8 @@ class Attachment:
     def read(self, find: Find) -> Any:
         """A file's bytes. Anything else, such as an array, is left as it is."""
         source = self.source
-        if _is_data_url(source):
-            source = self._decode(source)
+        if is_data_url(source):
+            source = read_data_url(source, self.name)
         elif isinstance(source, str | os.PathLike):
             source = find(os.fspath(source))
         if not isinstance(source, bytes | bytearray | memoryview):
@@ -51,16 +50,6 @@ class Attachment:
         if len(source) > MAX_MEDIA_BYTES:
             raise InputError(f"{self.name} is over {MAX_MEDIA_BYTES >> 20} MiB. Make it smaller.")
         return bytes(source)
-
-    def _decode(self, url: str) -> bytes:
-        header, _, payload = url.partition(",")
-        try:
-            if header.lower().endswith(";base64"):
-                joined = "".join(urllib.parse.unquote(payload).split()).rstrip("=")
-                return base64.b64decode(joined + "=" * (-len(joined) % 4), b"-_", validate=True)
-        except (binascii.Error, ValueError):
-            pass
-        raise InputError(f"{self.name} is not valid base64.")
 
 
 @dataclass(frozen=True)
@@ -84,10 +73,8 @@ def read_messages(given: object) -> list[Message]:
             f"messages is {_shown(given)}, but it must be a text or a list of messages."
         )
     messages = [_read_message(message, f"messages[{i}]") for i, message in enumerate(given)]
-    if (last := messages[-1]).role not in ("user", "tool"):
-        raise InputError(
-            "The last message must be the user's or a tool's, for the model to reply to."
-        )
+    if (last := messages[-1]).tool_calls:
+        raise InputError("The last message has tool_calls. Follow it with their results.")
     if last.role == "user" and not any(isinstance(p, Attachment) or p.strip() for p in last.parts):
         raise InputError("The last message is empty. Give a text, or some media.")
     # The Thinking model is trained to see only the reasoning since the user last spoke.
@@ -153,6 +140,8 @@ def _read_message(message: object, place: str) -> Message:
         if role != "assistant":
             raise InputError(f"{place} has tool_calls, which only the assistant's message can.")
         content = "" if content is None else content
+    if role == "assistant" and content is None:
+        content = message.get("refusal")
     if isinstance(content, str):
         read = Message(_ROLES[role], check_text(content, f"content of {place}"))
     elif isinstance(content, list | tuple):
@@ -183,12 +172,12 @@ def _read_part(part: object, place: str) -> str | Attachment:
     if isinstance(part, str):
         return check_text(part, f"text of {place}")
     kind = part.get("type") if isinstance(part, Mapping) else None
-    if not (isinstance(part, Mapping) and isinstance(kind, str) and kind in ("text", *_KINDS)):
+    if not (isinstance(part, Mapping) and isinstance(kind, str) and kind in (*_TEXTS, *_KINDS)):
         raise InputError(
             f"{place} has the type {_shown(kind)}. Choose from: text, {', '.join(_KINDS)}."
         )
-    if kind == "text":
-        return check_text(part.get("text"), f"text of {place}")
+    if kind in _TEXTS:
+        return check_text(part.get(kind), f"text of {place}")
     source = next((part[key] for key in (kind, "url", "path") if part.get(key) is not None), None)
     if isinstance(source, Mapping):
         source = source.get("data" if kind == "input_audio" else "url")
@@ -198,10 +187,6 @@ def _read_part(part: object, place: str) -> str | Attachment:
     if kind == "input_audio" and isinstance(source, str) and ":" not in source[:_SHOWN]:
         source = f"data:;base64,{source}"
     return Attachment(_KINDS[kind], source, place)
-
-
-def _is_data_url(source: object) -> bool:
-    return isinstance(source, str) and source[:5].lower() == "data:"
 
 
 def _shown(value: object) -> str:

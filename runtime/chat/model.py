@@ -1,13 +1,14 @@
 """A loaded thinker."""
 
 import contextlib
+import hashlib
 import math
 import weakref
 
 from talkport.engines.bundle import ThinkerBundle
 from talkport.engines.manifest import Filters
 from talkport.runtime.chat.messages import Find, read_messages, read_stops
-from talkport.runtime.chat.parser import ReplyRules
+from talkport.runtime.chat.parser import THINK_END, ReplyRules
 from talkport.runtime.chat.prompter import Prompter, check_libraries
 from talkport.runtime.chat.reply import chat_prompt
 from talkport.runtime.chat.request import TextRequest
@@ -25,6 +26,7 @@ from talkport.runtime.generation.sampling import (
 from talkport.runtime.model import Model
 from talkport.runtime.options import Sampling, SpeechOptions, StreamOptions
 from talkport.runtime.pipeline import Pipeline
+from talkport.runtime.text.checks import check_text
 from talkport.validation import check_count
 from talkport.warnings import ignore
 
@@ -68,13 +70,17 @@ class Thinker:
         tool_choice: object,
         parallel_tool_calls: bool,
         stop: object,
+        prompt_cache_key: object,
     ) -> Chat:
         """Of `options`, the sampling is for the text. The speech shares its seed and `greedy`."""
         check_libraries()
         check_count("max_tokens", max_tokens, 1)
         offered = read_tools(tools, tool_choice)
         functions = {tool["function"]["name"] for tool in offered}
-        rules = ReplyRules(read_stops(stop), functions, parallel_tool_calls)
+        stops = read_stops(stop)
+        scope = hashlib.sha256(
+            check_text(prompt_cache_key or "", "prompt_cache_key").encode()
+        ).digest()
         sampling = options.sampling or Sampling()
         filters, seed = self._choose_filters(sampling), choose_seed(sampling)
         if voice := self._voice if speech else None:
@@ -82,10 +88,14 @@ class Thinker:
         elif options.speaker is not None:
             ignore("This reply is not spoken", "the speaker", "speaker")
         conversation = self.prompter.conversation(
-            read_messages(messages), find, audio_in_video=audio_in_video, tools=offered
+            read_messages(messages), find, audio_in_video=audio_in_video, tools=offered, scope=scope
+        )
+        reply_start, begun = self.prompter.reply_start(conversation.tokens)
+        rules = ReplyRules(
+            stops, functions, parallel_tool_calls, "" if THINK_END in begun else begun
         )
         request = TextRequest(
-            self.manifest, conversation, filters, derived_seed(seed, 1, 0), max_tokens
+            self.manifest, conversation, filters, derived_seed(seed, 1, 0), max_tokens, scope
         )
         spoken = StreamOptions(
             sampling=Sampling(seed=seed, greedy=sampling.greedy),
@@ -95,7 +105,7 @@ class Thinker:
         )
         speaker = None
         if voice:
-            prompt = chat_prompt(voice, request, options.speaker)
+            prompt = chat_prompt(voice, request, reply_start, options.speaker)
             speaker = Speaker(Pipeline(voice, None, spoken, reply=prompt), self.prompter.encode)
         # The bound method keeps this model alive for as long as the chat is.
         return Chat(request, self.worker.submit, self._spell, speaker, rules)

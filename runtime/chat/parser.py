@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 
 from talkport.runtime.chat.pieces import HeldText, Piece
 from talkport.runtime.chat.tools import ToolCall, parse_call
+from talkport.runtime.spacing import space_after
 
 TAGS = THINK, THINK_END, CALL, CALL_END = "<think>", "</think>", "<tool_call>", "</tool_call>"
 
 # An argument may spell the closing tag, so strings are passed over. None spans two lines.
 _UP_TO_CALL_END = re.compile(rf'(?:"(?:[^"\\\n]|\\.?)*+"?+|[^"])*?{CALL_END}')
+_REMEMBERED = 16  # characters of what was said
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class ReplyRules:
     stops: Collection[str] = ()
     functions: Collection[str] = ()
     parallel_calls: bool = True  # or the first call ends the reply
+    opening: str = ""  # of a block, which the prompt has already written
 
 
 class ReplyParser:
@@ -33,9 +36,12 @@ class ReplyParser:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = Piece("")  # tokens that end within a character
         self._before_stops, self._held = HeldText(), HeldText()
+        self._held.add([Piece(rules.opening)] if rules.opening else [])
         self._inside: str | None = None  # the tag that is open
         self._gap: list[Piece] = []  # white space beside a tag, which waits for more text
-        self._tagged = self._speaking = self._called = False  # so far
+        self._tagged = self._called = False  # so far
+        self._said = ""  # the end of it
+        self._between: Piece | None = None  # a space, if words must be kept apart by it
         self._sorted: list[Piece | ToolCall] = []
 
     def add(self, token: int) -> list[Piece | ToolCall]:
@@ -81,7 +87,7 @@ class ReplyParser:
             else:
                 self._give(held.take(start, cut=False))
             return tag is not None
-        if self._tagged and not self._speaking:
+        if self._tagged and not self._said:
             self._gap += held.take(len(held.text) - len(held.text.lstrip()))
         start, tag = held.find(TAGS)
         words = len(held.text[:start].rstrip())
@@ -93,6 +99,7 @@ class ReplyParser:
         self._say(held.take(words))
         self._gap += held.take(start - words)
         self._tagged, self._inside = True, tag if tag in (THINK, CALL) else None
+        self._between = self._between or Piece(" ", spoken=True, shown=False)
         if held.text and not self._inside:  # a closing tag alone, or a tag that was cut off
             self._give(held.take(len(tag or held.text)))
         return tag is not None
@@ -110,17 +117,21 @@ class ReplyParser:
             self._give(pieces)
             return True
         self._sorted.append(call)
-        self._called = True
+        self._called, self._between = True, Piece(" ", spoken=True)
         self.ended |= not self._rules.parallel_calls
         return self._rules.parallel_calls
 
     def _say(self, pieces: list[Piece]) -> None:
-        if any(piece.text for piece in pieces):
+        if text := "".join(piece.text for piece in pieces):
             self._give([])
-            self._speaking = True
+            touching = not (self._said[-1:].isspace() or text[0].isspace() or text[0] in ",.;:!?")
+            if self._between and touching and space_after(self._said):
+                self._sorted.append(self._between)
+            self._said, self._between = (self._said + text)[-_REMEMBERED:], None
         self._sorted += [replace(piece, spoken=True) for piece in pieces]
 
     def _give(self, pieces: list[Piece]) -> None:
         """After the gap, which keeps the spoken words on its two sides apart."""
-        self._sorted += [replace(space, spoken=self._speaking) for space in self._gap] + pieces
+        self._sorted += [replace(space, spoken=bool(self._said)) for space in self._gap] + pieces
+        self._said += "".join(space.text for space in self._gap) if self._said else ""
         self._gap = []

@@ -11,6 +11,7 @@ class Piece:
     text: str
     tokens: tuple[int, ...] = ()
     spoken: bool = False
+    shown: bool = True
 
 
 class HeldText:

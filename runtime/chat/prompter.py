@@ -12,10 +12,10 @@ from talkport.engines.bundle import ThinkerBundle
 from talkport.errors import InputError, TalkportError
 from talkport.runtime.audio.clips import check_finite, read_samples
 from talkport.runtime.chat.audio import AudioPreprocessor
-from talkport.runtime.chat.conversation import Conversation, Media
+from talkport.runtime.chat.conversation import Conversation, Media, turn_ends
 from talkport.runtime.chat.images import ImagePreprocessor
 from talkport.runtime.chat.messages import Attachment, Find, Message
-from talkport.runtime.chat.parser import TAGS
+from talkport.runtime.chat.parser import TAGS, THINK
 from talkport.runtime.chat.template import Template
 from talkport.runtime.chat.tools import Tool, to_json
 from talkport.runtime.media.containers import decode_sound
@@ -67,6 +67,14 @@ class Prompter:
         start, end = self._starts[token : token + 2]
         return self._tags.get(token) or bytes(self._bytes[start:end])
 
+    def reply_start(self, tokens: Array) -> tuple[int, str]:
+        """Where a prompt's reply starts, and the reasoning that its template has begun it with."""
+        ends = turn_ends(tokens, self.manifest.ids.stops)
+        for start in range(ends[-1] if ends else len(tokens), len(tokens)):
+            if (text := b"".join(map(self.spell, tokens[start:]))).startswith(THINK.encode()):
+                return start, text.decode(errors="replace")
+        return len(tokens), ""
+
     def conversation(
         self,
         messages: Sequence[Message],
@@ -74,7 +82,9 @@ class Prompter:
         *,
         audio_in_video: bool,
         tools: Sequence[Tool] = (),
+        scope: bytes = b"",
     ) -> Conversation:
+        """Decoded media are reused only within a `scope`."""
         parts = [part for message in messages for part in message.parts]
         context = self.manifest.limits.context
         calls = [call for message in messages for call in message.tool_calls]
@@ -94,7 +104,7 @@ class Prompter:
             for token in tokens:
                 self._check_fits(length)  # before each file, so that the rest are not decoded
                 if token in kinds:
-                    media = self._media(next(left), find, audio_in_video, context - length)
+                    media = self._media(next(left), find, audio_in_video, context - length, scope)
                     length += len(media) - 1
                 yield media if token in kinds else token
             self._check_fits(length)
@@ -108,12 +118,14 @@ class Prompter:
                 f"{context:,} with the reply. Shorten it, or export with a larger --context."
             )
 
-    def _media(self, attachment: Attachment, find: Find, with_sound: bool, room: int) -> Media:
+    def _media(
+        self, attachment: Attachment, find: Find, with_sound: bool, room: int, scope: bytes
+    ) -> Media:
         """With more tokens than there is `room` for, it may be cut."""
         source = attachment.read(find)
         if not isinstance(source, bytes):
             return self._from_memory(attachment, source, room)
-        key = attachment.kind, with_sound, hashlib.sha256(source).digest()
+        key = scope, attachment.kind, with_sound, hashlib.sha256(source).digest()
         if not (media := self._kept.get(key)):
             media = self._from_file(attachment, source, with_sound, room)
         with self._keeping:

@@ -67,10 +67,12 @@ class ReplyPrompt:
                 yield TextSegment("", tokens=(token,))
 
 
-def chat_prompt(model: Model, request: TextRequest, speaker: str | None) -> Callable[[], Prompt]:
+def chat_prompt(
+    model: Model, request: TextRequest, reply_start: int, speaker: str | None
+) -> Callable[[], Prompt]:
     """The talker's, for once the thinker has read the conversation. Bad input raises at once."""
     conversation, states = request.conversation, request.states
-    prompt = ReplyPrompt(model.prompts, model.bridge, conversation.tokens, speaker)
+    prompt = ReplyPrompt(model.prompts, model.bridge, conversation.tokens[:reply_start], speaker)
     heard, ranks = np.array(prompt.heard), np.cumsum(conversation.encoded) - 1
     # The talker reads only the user's turns, so their pictures come at other places.
     pictures = {
@@ -81,6 +83,7 @@ def chat_prompt(model: Model, request: TextRequest, speaker: str | None) -> Call
     return lambda: replace(
         prompt.with_states(lambda places: np.concatenate(states)[ranks[places]]),
         shift=shifts(prompt.length, pictures)[:-1],
+        scope=request.scope,
     )
 
 

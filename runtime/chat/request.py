@@ -27,8 +27,10 @@ class TextRequest(Task):
         filters: Filters,
         seed: int,
         max_tokens: int | None,
+        scope: bytes = b"",
     ) -> None:
         super().__init__()
+        self.scope = scope  # only requests of one scope share what they have computed
         self.conversation, self.stops = conversation, manifest.ids.stops
         self.listeners: list[Callable[[Event], None]] = []
         self.is_complete: Callable[[], bool] = lambda: False  # as at a stop text

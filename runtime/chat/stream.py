@@ -148,9 +148,10 @@ class Chat(Reader[ChatChunk]):
                 self._unread.append(ChatChunk(tool_call=part))
             elif part.text:
                 spoken = part.spoken and self._speech is not None
-                self._text += part.text
                 self._transcript += part.text if spoken else ""
-                self._unread.append(ChatChunk(text=part.text, spoken=spoken))
+                if part.shown:
+                    self._text += part.text
+                    self._unread.append(ChatChunk(text=part.text, spoken=spoken))
 
 
 def _follow(parser: ReplyParser, speaker: Speaker | None, event: Event) -> None:

@@ -67,4 +67,6 @@ class PrefixCache:
 
 def _key(request: Request, slots: int) -> bytes:
     parts = *request.prompt_piece(0, slots), request.shift_at(0, slots)
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+    return hashlib.sha256(
+        request.prompt.scope + b"".join(part.tobytes() for part in parts)
+    ).digest()

@@ -1,6 +1,7 @@
 """What a chat does besides computing the right reply: streaming, sharing, ending and refusing."""
 
 import gc
+import io
 import shutil
 import subprocess
 import sys
@@ -8,16 +9,20 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import talkport
 from talkport import BundleError, BusyError, EngineError, InputError, Sampling, TalkportWarning
 from talkport.engines.ort.cpu import CpuEngine
 from talkport.exporter.export import export
 from talkport.exporter.options import ExportOptions
+from talkport.runtime.chat import prompter
 from talkport.runtime.chat.thinker import ThinkerRunner
+from talkport.runtime.generation.prefixes import PrefixStore
 from tests.reference.chats import CONTEXT
-from tests.support import corrupt_weight, wait_until
+from tests.support import GREEDY, corrupt_weight, wait_until
 from tests.support.chatting import WHOLE, assert_equals_upstream, turns_of
+from tests.support.media import image_file
 from tests.support.traces import reusing_traces
 
 pytestmark = pytest.mark.filterwarnings("ignore:The speech was cut")
@@ -91,25 +96,63 @@ def test_earlier_turns_are_not_computed_again(model):
         earlier = reply.prompt_tokens
 
 
-def test_a_conversation_with_other_media_shares_only_what_came_before_them(model):
-    messages, options, case = next(turns_of("two-images"))
-    first, _, second, question = messages[0]["content"]
-    other = second | {"image": next(turns_of("three-turns"))[0][0]["content"][0]["image"]}
-    model.chat([{"role": "user", "content": [first, "and", other, question]}], **options).result()
+def test_a_turn_with_other_media_is_not_shared(model):
+    *_, (messages, options, case) = turns_of("three-turns")
+    picture, *rest = messages[0]["content"]
+    other = picture | {
+        "image": image_file(np.asarray(Image.open(io.BytesIO(picture["image"])))[::-1])
+    }
+    model.chat([{"role": "user", "content": [other, *rest]}, *messages[1:]], **options).result()
     assert_equals_upstream(reply := model.chat(messages, **options).result(), case)
-    vision_start = case["prompt"][3]
-    assert reply.cached_tokens == np.flatnonzero(case["prompt"] == vision_start)[1] + 1
+    assert reply.cached_tokens == 0
 
 
 def test_conversations_past_the_room_for_them_are_computed_again_and_still_right(model):
-    turns = [next(turns_of(name)) for name in ("video", "large-image")]
-    for messages, options, case in turns * 2:
+    _, (messages, options, case), _ = turns_of("three-turns")
+    for _ in range(2):
         assert_equals_upstream(reply := model.chat(messages, **options).result(), case)
-    assert reply.cached_tokens == reply.prompt_tokens - 1
+    assert reply.cached_tokens > 0
     for digit in "123":
         model.chat(digit * 900, speech=False, max_tokens=1).result()
     assert_equals_upstream(reply := model.chat(messages, **options).result(), case)
-    assert reply.cached_tokens == 3
+    assert reply.cached_tokens == 0
+
+
+@pytest.mark.parametrize("roles", ["user", "system user", "user assistant user"])
+def test_the_reused_tokens_do_not_tell_how_near_a_guess_is(writer, roles):
+    def cached(pin):
+        messages = [{"role": role, "content": "Hi"} for role in roles.split()]
+        messages[-2:][0]["content"] = f"My PIN is {pin}."
+        return writer.chat(messages, max_tokens=2).result().cached_tokens
+
+    cached(4821)
+    near = [cached(guess) for guess in (9999, 4000, 4800, 4820, 48210)]
+    assert near == [near[0]] * 5
+    assert (cached(4821) > near[0]) == (roles != "user")
+
+
+def test_nothing_is_shared_across_cache_keys(model):
+    (messages, options, _), (later, _, case), _ = turns_of("three-turns")
+    model.chat(messages, prompt_cache_key="mine", **options).result()
+    for key, shares in ("yours", False), ("mine", True):
+        with (
+            mock.patch.object(
+                PrefixStore, "load", autospec=True, side_effect=PrefixStore.load
+            ) as load,
+            mock.patch.object(prompter, "as_shown", side_effect=prompter.as_shown) as decode,
+        ):
+            assert_equals_upstream(
+                model.chat(later, prompt_cache_key=key, **options).result(), case
+            )
+        assert (load.call_count, decode.called) == (2 * shares, not shares)  # thinker and talker
+
+
+@pytest.mark.parametrize("roles", ["system", "user assistant developer", "user assistant"])
+def test_a_reply_need_not_follow_the_user(model, roles):
+    messages = [{"role": role, "content": "Greet the caller."} for role in roles.split()]
+    reply = model.chat(messages, sampling=GREEDY, max_tokens=3, max_frames=3).result()
+    assert reply.tokens
+    assert reply.speech.audio.any()
 
 
 @pytest.mark.parametrize("how", ["close", "drop"])

@@ -107,6 +107,12 @@ def test_an_earlier_answer_is_read_without_its_reasoning(prompter):
     assert tokens("End it with </think>Yes.") != tokens("Yes.")
 
 
+def test_a_refusal_is_what_the_assistant_said():
+    forms = {"content": [{"type": "refusal", "refusal": "No."}]}, {"refusal": "No."}
+    for form in forms:
+        assert read_messages([{"role": "assistant"} | form, *asking("Why?")])[0].content == "No."
+
+
 def test_every_way_to_give_media_is_the_same(prompter, tmp_path):
     (path := tmp_path / "a picture.jpg").write_bytes(PNG)  # its name misleads
     url = data_url(PNG, "image/png")
@@ -254,7 +260,6 @@ def test_a_huge_file_is_refused_unread(prompter, tmp_path):
 
 BAD = {
     "a text or a list of messages": [],
-    "must be the user's": [{"role": "system", "content": "Hi"}],
     "last message is empty": " \n",
     r"messages\[0\] has the role 'tool'": [{"role": "tool", "content": "Hi"}],
     "has the content None": [{"role": "user"}],

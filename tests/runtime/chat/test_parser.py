@@ -32,7 +32,7 @@ def parse(text, cuts=(), **options):
     for piece in pieces:  # the talker is given the tokens
         assert b"".join(tokens[token] for token in piece.tokens) in (b"", piece.text.encode())
     return (
-        "".join(piece.text for piece in pieces),
+        "".join(piece.text for piece in pieces if piece.shown),
         "".join(piece.text for piece in pieces if piece.spoken),
         [(part.name, part.arguments) for part in parts if isinstance(part, ToolCall)],
     )
@@ -56,7 +56,11 @@ def assert_parses(text, expected, **options):
         (f"{THOUGHT}\n\n{CALL}", (THOUGHT, "", [CALLED])),
         (f"A {THOUGHT}B", (f"A {THOUGHT}B", "A B", [])),
         (f"<think>{CALL}</think>No.", (f"<think>{CALL}</think>No.", "No.", [])),
-        ("A</think>B", ("A</think>B", "AB", [])),
+        ("A</think>B", ("A</think>B", "A B", [])),
+        (f"A{THOUGHT}B", (f"A{THOUGHT}B", "A B", [])),
+        (f"Wait.{CALL}{OTHER}Done", ("Wait. Done", "Wait. Done", [CALLED, OTHER_CALLED])),
+        (f"Wait{CALL}, then", ("Wait, then", "Wait, then", [CALLED])),
+        (f"稍等。{CALL}好的", ("稍等。好的", "稍等。好的", [CALLED])),
         (CALL.removesuffix("</tool_call>"), ("", "", [CALLED])),
         ('<tool_call>{"name":"g"}</tool_call>', ("", "", [OTHER_CALLED])),
         (written("f", odd := r'{"\"</tool_call><think>":1e999}'), ("", "", [("f", odd)])),
@@ -107,6 +111,12 @@ def test_a_block_that_is_cut_off_anywhere_is_written_unspoken(block):
 )
 def test_a_reply_ends_before_the_first_stop_text_to_be_completed(text, stops, expected):
     assert_parses(text, expected, stops=stops)
+
+
+def test_reasoning_that_the_prompt_opened_is_not_spoken():
+    text, opening = THOUGHT.removeprefix("<think>\n"), "<think>\n"
+    assert_parses(f"{text}\n\nYes.", (f"{THOUGHT}\n\nYes.", "Yes.", []), opening=opening)
+    assert_parses(CALL, (opening + CALL, "", []), opening=opening, stops=["think"])
 
 
 def test_without_parallel_calls_the_first_ends_the_reply():

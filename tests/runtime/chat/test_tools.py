@@ -114,6 +114,12 @@ def test_the_talker_is_given_the_answer_alone(chat, model, tokenize, text, optio
     np.testing.assert_array_equal(speech.codes, expected.codes)
 
 
+@pytest.mark.parametrize("between", [TWO_CALLS, "<think>Hm.</think>"])
+def test_words_on_both_sides_of_a_block_are_spoken_apart(chat, between):
+    speech = chat(f"Hello{between.replace(chr(10), '')}there").result().speech
+    assert speech.text == "Hello there"
+
+
 def test_a_reply_of_calls_alone_is_silent(chat):
     reply = chat(f"\n{TWO_CALLS}\n").result()
     assert (reply.message["content"], calls_of(reply)) == (None, CALLS)
@@ -227,7 +233,7 @@ BAD = {
     "must follow the assistant's": {"messages": [ASKING, result("Snow")]},
     "only the assistant's": {"messages": [calling({"name": "f"}) | ASKING]},
     r"messages\[1\].tool_calls\[0\] is \{\}": {"messages": [ASKING, calling({}), result("")]},
-    "the user's or a tool's": {"messages": [ASKING, calling({"name": "f"})]},
+    "Follow it with their results": {"messages": [ASKING, calling({"name": "f"})]},
     "at least 31,253 tokens": {"tools": [tool("f", description=HUGE)]},
     "at least 31,254 tokens": {
         "messages": [ASKING, calling({"name": "f", "arguments": HUGE}), result("")]
@@ -264,6 +270,19 @@ def test_a_released_bundle_has_tools_if_its_template_does(tmp_path, script):
     with talkport.load(folder) as released:
         script.set(released._thinker.prompter.encode(TWO_CALLS))
         assert calls_of(released.chat("Hi", tools=TOOLS).result()) == CALLS
+
+
+@pytest.mark.parametrize("begun", ["<think>\n", "<think>\n\n</think>\n\n"])
+def test_a_template_may_begin_the_reasoning(chat, bundles, copy_of, script, tokenize, begun):
+    expected, is_open = chat("Hello there").result().speech, "</think>" not in begun
+    folder = copy_of(bundles("omni-tools", **WHOLE))
+    rewrite_chat_file(folder, template=lambda _: TOOL_TEMPLATE.replace("''", repr(begun)))
+    script.set(tokenize(text := "Hm.\n</think>\n\n" * is_open + "Hello there"))
+    with talkport.load(folder) as model:
+        reply = model.chat("Hi", sampling=GREEDY, max_frames=8).result()
+    assert script.prompts[0][-len(tokenize(begun)) :] == tokenize(begun)
+    assert (reply.text, reply.speech.text) == (begun * is_open + text, "Hello there")
+    np.testing.assert_array_equal(reply.speech.codes, expected.codes)
 
 
 def test_a_tag_that_a_fine_tune_made_special_is_still_seen(bundles, copy_of):
