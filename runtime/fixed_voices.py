@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from dataclasses import replace
 
 from talkport.runtime.checks.sample_text import TRANSLATIONS, sample_text
 from talkport.runtime.model import Model
@@ -33,9 +34,11 @@ class FixedVoices:
         """There is one for each instruction and language. Speakers, or a dialogue, need none."""
         if model.manifest.voices.speakers or model.prompts.family.speaker_tag.search(text or ""):
             return None
+        code = language_code(str(options.language or ""))
+        if not _takes_language(model):
+            options = replace(options, language=None)
         with redirected_warnings(lambda message: None):  # the speech itself gives them
-            inputs = model.prompts.inputs(options)
-        instruct, code = inputs.instruct, language_code(inputs.language)
+            instruct = model.prompts.inputs(options).instruct
         once = self._once(instruct, language := code if code in TRANSLATIONS else None)
         with once.lock:
             if not once.done:
@@ -44,11 +47,14 @@ class FixedVoices:
 
 
 def _invent(model: Model, instruct: str, language: str | None) -> Reference | None:
-    options = StreamOptions(
-        instruct=instruct, language=language, layout="whole", seed=0, retry=True
-    )
+    told = language if _takes_language(model) else None
+    options = StreamOptions(instruct=instruct, language=told, layout="whole", seed=0, retry=True)
     with redirected_warnings(lambda message: None):
         list((pipeline := Pipeline(model, sample_text(model.manifest, language), options)).run())
     if (voice := pipeline.segments.reference.invented) is None:
         warn("No default voice could be made, so each request has its own.")
-    return voice
+    return voice and replace(voice, language=language or "en")
+
+
+def _takes_language(model: Model) -> bool:
+    return len(model.manifest.voices.languages) > 1

@@ -49,12 +49,16 @@ def test_with_fresh_voice_no_segment_has_a_reference(tts, references):
     assert references()[before:] == [None, None]
 
 
-def test_a_fixed_voice_goes_on_from_a_sentence_in_the_requests_language(tts, references):
+@pytest.mark.parametrize("preset", ["qwen3-tts-design", "higgs-tiny"])
+def test_a_fixed_voice_goes_on_from_a_sentence_in_the_requests_language(
+    bundles, preset, references
+):
     def sentence(language):
         list(tts.open("Hallo.", fixed_voice=True, language=language, max_frames=1))
         return references()[-1].text
 
-    found = [sentence(language) for language in (None, "de", "chinese", "German", "english")]
+    with talkport.load(bundles(preset)) as tts:
+        found = [sentence(language) for language in (None, "de", "chinese", "German", "english")]
     assert [text[:7] for text in found] == [
         "The mor",
         "Der Mor",
