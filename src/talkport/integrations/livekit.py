@@ -13,6 +13,7 @@ from livekit.agents import (
     APIConnectOptions,
     APIError,
     APIStatusError,
+    APITimeoutError,
     tts,
     utils,
 )
@@ -105,11 +106,18 @@ class _Stream(tts.SynthesizeStream):
             stream=True,
         )
         socket = await self._open_socket()
+        self._deadline, self._begun, self._committed = asyncio.timeout(None), False, False
         sending = asyncio.create_task(self._send_text(socket, name))
         receiving = asyncio.create_task(self._receive(socket, name, output_emitter))
         try:
-            for task in asyncio.as_completed([sending, receiving]):
-                await task
+            async with self._deadline:
+                for task in asyncio.as_completed([sending, receiving]):
+                    await task
+        except TimeoutError as error:
+            socket.transport.abort()  # which cancels the turn, and leaves a retry a new connection
+            raise APITimeoutError(
+                f"talkport sent nothing for {self._conn_options.timeout:g} s."
+            ) from error
         except ConnectionClosed as error:
             raise APIConnectionError("The connection to talkport was lost.") from error
         except BaseException:  # a barge-in too
@@ -133,23 +141,33 @@ class _Stream(tts.SynthesizeStream):
         async for text in self._input_ch:
             if isinstance(text, str):
                 self._mark_started()
+                if not (self._begun or self._deadline.when()):
+                    self._await_server(True)
                 await socket.send(
                     json.dumps({"type": "input_text_buffer.append", "text": text} | turn)
                 )
             else:
                 await socket.send(json.dumps({"type": "input_text_buffer.flush"}))
+        self._committed = True
+        self._await_server(True)
         await socket.send(json.dumps({"type": "input_text_buffer.commit"} | turn))
 
+    def _await_server(self, owed: bool) -> None:
+        """It owes a response's start, and its end once the text is whole. An LLM may pause."""
+        if not self._deadline.expired():
+            due = asyncio.get_running_loop().time() + self._conn_options.timeout
+            self._deadline.reschedule(due if owed else None)
+
     async def _receive(self, socket: ClientConnection, name: str, output: tts.AudioEmitter) -> None:
-        playback, begun = _realtime.Playback(_SAMPLE_RATE), False
+        playback = _realtime.Playback(_SAMPLE_RATE)
         while True:
             match (event := json.loads(await socket.recv()))["type"]:
                 case "error" if event["error"]["event_id"] == name:
                     raise _api_error(event["error"])
                 case "response.created" if _realtime.name_of(event) == name:
-                    begun = True
+                    self._begun = True
                     output.start_segment(segment_id=event["response"]["id"])
-                case _ if not begun:  # what an interrupted turn left unread
+                case _ if not self._begun:  # what an interrupted turn left unread
                     pass
                 case "response.output_audio.delta" if self._pushed_text:  # no text, no silence
                     playback.add(audio := base64.b64decode(event["delta"]))
@@ -163,6 +181,8 @@ class _Stream(tts.SynthesizeStream):
                         raise _api_error(error)
                     output.end_segment()
                     return
+            if self._begun:
+                self._await_server(self._committed)
 
 
 def _api_error(error: Mapping[str, Any]) -> APIError:

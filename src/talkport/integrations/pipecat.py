@@ -7,8 +7,8 @@ that turn's response. The rest of the turn is a further response of the same con
 import asyncio
 import base64
 import contextlib
+import itertools
 import json
-import re
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +22,7 @@ from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from talkport.integrations import _realtime
+from talkport.runtime.spacing import space_after, words
 
 __all__ = ["TalkportTTSService"]
 
@@ -39,10 +40,10 @@ class _Settings(TTSSettings):
 class _Context:
     id: str
     playback: _realtime.Playback
+    settings: dict[str, Any]  # of its responses, as they were when it began
     text: str = ""
     responses: int = 0  # that have not ended
     response_id: str | None = None
-    failed: bool = False
 
 
 class TalkportTTSService(WebsocketTTSService):
@@ -84,6 +85,7 @@ class TalkportTTSService(WebsocketTTSService):
         self._contexts: dict[str, _Context] = {}
         self._writing: _Context | None = None  # whose text the server is taking
         self._speaking: _Context | None = None  # whose audio the server is sending
+        self._failed: set[str] = set()  # contexts, until they have been played
 
     def can_generate_metrics(self) -> bool:
         return True
@@ -97,7 +99,8 @@ class TalkportTTSService(WebsocketTTSService):
         await super().stop(frame)
 
     async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None, None]:
-        new = _Context(context_id, _realtime.Playback(self.sample_rate))
+        settings = _realtime.response(context_id, self.sample_rate, vars(self._settings))
+        new = _Context(context_id, _realtime.Playback(self.sample_rate), settings)
         if (context := self._contexts.setdefault(context_id, new)) is not self._writing:
             await self.flush_audio()
             await self._connect()
@@ -125,7 +128,19 @@ class TalkportTTSService(WebsocketTTSService):
         await self._abandon(context_id)
 
     async def on_audio_context_completed(self, context_id: str) -> None:
+        if (context := self._contexts.get(context_id)) and context is not self._writing:
+            await self._fail(
+                context, f"talkport sent nothing for {self._stop_frame_timeout_s:g} s."
+            )
         await self._abandon(context_id)
+
+    async def _apply_force_complete(self, context_id: str) -> None:
+        """pipecat would take the rest of a failed turn's text for spoken."""
+        if context_id in self._failed or context_id in self._contexts:  # or it has timed out
+            others = self._tts_contexts.keys() - {context_id}
+            self._aggregated_frame_sequencer.clear(keep_contexts=others)
+        else:
+            await super()._apply_force_complete(context_id)
 
     async def _connect(self) -> None:
         if not self._receiving or self._receiving.done():
@@ -200,9 +215,13 @@ class TalkportTTSService(WebsocketTTSService):
         """A word counts as heard at its end, if the sentence is said at an even pace."""
         if context.text.rstrip().endswith(sentence.strip()):
             await self._release_words(context)
-        pace = (end - start) / len(sentence)
-        words = [(word[0], start + pace * word.end()) for word in re.finditer(r"\S+", sentence)]
-        await self.add_word_timestamps(words, context.id)
+        pace, unspaced = (end - start) / len(sentence), not space_after(sentence)
+        ends = list(itertools.accumulate(map(len, words(sentence))))
+        # pipecat puts a space at every cut or at none, so cut only where that is right.
+        cuts = [at for at in ends[:-1] if sentence[at].isspace() != unspaced]
+        spans = itertools.pairwise([0, *cuts, len(sentence)])
+        times = [(sentence[first:last].strip(), start + pace * last) for first, last in spans]
+        await self.add_word_timestamps(times, context.id, includes_inter_frame_spaces=unspaced)
 
     async def _release_words(self, context: _Context) -> None:
         """pipecat would hold back the last sentence's words until it saw the next one begin."""
@@ -216,24 +235,23 @@ class TalkportTTSService(WebsocketTTSService):
             await self.remove_audio_context(context.id)
 
     async def _abandon(self, context_id: str) -> None:
-        if not (context := self._contexts.pop(context_id, None)):
-            return
-        if context is self._writing:  # or the next turn's text would join it
-            self._writing = None
-            await self._send_text(context, "commit")
-        if context is self._speaking:
-            self._speaking = None
-            await self._send(type="response.cancel", response_id=context.response_id)
+        if context := self._contexts.pop(context_id, None):
+            if context is self._writing:  # or the next turn's text would join it
+                self._writing = None
+                await self._send_text(context, "commit")
+            if context is self._speaking:
+                self._speaking = None
+                await self._send(type="response.cancel", response_id=context.response_id)
+        self._failed.discard(context_id)
 
     async def _fail(self, context: _Context, message: str) -> None:
         """Each of a turn's tokens may be refused, and once is enough to say so."""
-        if not context.failed:
-            context.failed = True
+        if context.id not in self._failed:
+            self._failed.add(context.id)
             await self.push_error(message)
 
     async def _send_text(self, context: _Context, kind: str, **fields: Any) -> bool:
-        response = _realtime.response(context.id, self.sample_rate, vars(self._settings))
-        fields |= {"event_id": f"{kind} {context.id}", "response": response}
+        fields |= {"event_id": f"{kind} {context.id}", "response": context.settings}
         if not (sent := await self._send(type=f"input_text_buffer.{kind}", **fields)):
             await self._fail(context, "There is no connection to talkport.")
         return sent
