@@ -6,6 +6,7 @@ import ipaddress
 import logging
 import os
 import platform
+import sys
 from pathlib import Path
 
 import click
@@ -19,6 +20,7 @@ from talkport.exporter.options import MAX_BATCH
 from talkport.runtime.chat.prompter import check_libraries
 
 _KEY_VARIABLE = "TALKPORT_API_KEY"
+_FILES_PER_REQUEST = 4  # its socket, an idle one, an upload, and one to spare
 _COUNT = click.IntRange(min=1)
 
 
@@ -62,7 +64,7 @@ _COUNT = click.IntRange(min=1)
 @click.option("--max-text", type=_COUNT, default=10_000, help="Characters in one speech.")
 @click.option("--max-upload", type=_COUNT, default=25, help="Megabytes, of a voice or a chat.")
 @max_queue_option
-@click.option("--max-requests", type=_COUNT, default=512, help="Requests of any kind open at once.")
+@click.option("--max-requests", type=_COUNT, default=512, help="Open at once, and idle WebSockets.")
 @click.option(
     "--drain-timeout",
     type=click.FloatRange(min=0),
@@ -113,6 +115,7 @@ def serve(
     )
     faulthandler.enable(all_threads=False)  # so that the log shows a crash, such as a bus error
     _give_back_large_blocks()
+    _allow_open_files(_FILES_PER_REQUEST * max_requests)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("talkport").setLevel(logging.INFO)
     # The port comes first: a model may take minutes to load.
@@ -143,6 +146,17 @@ def _give_back_large_blocks() -> None:
         trim_threshold, mmap_threshold, libc = -1, -3, ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 4 << 20)
         libc.mallopt(trim_threshold, 8 << 20)  # twice that, as glibc itself would choose
+
+
+def _allow_open_files(count: int) -> None:
+    """The usual limit of 1,024 or less would let idle connections shut the others out."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        if 0 <= soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def _read_alias(given: str) -> tuple[str, list[str | None]]:

@@ -20,6 +20,7 @@ from websockets.sync.client import connect
 from tests.support import command_line
 
 KEY = "sesame"
+LIVE = "/v1/audio/speech/live"
 SEEDED = {"seed": 1, "top_k": 5}  # as `tests.support.seeded`
 PATIENCE = 120  # seconds; only a hang takes so long
 
@@ -56,9 +57,9 @@ class Served:
             extra_body=SEEDED | {"max_frames": 20} | extra,
         )
 
-    def connect(self, **options):
+    def connect(self, path=LIVE, **options):
         options.setdefault("additional_headers", self.headers)
-        url = f"ws://{self.address}/v1/audio/speech/live"
+        url = f"ws://{self.address}{path}"
         return connect(url, proxy=None, open_timeout=PATIENCE, max_queue=None, **options)
 
     @contextlib.contextmanager

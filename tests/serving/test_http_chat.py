@@ -13,13 +13,15 @@ from tests.support import GREEDY
 from tests.support.chatting import WHOLE, turns_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The speech was cut")
+HI = [{"role": "user", "content": "Hi"}]
 SPOKEN = {"modalities": ["text", "audio"], "max_completion_tokens": MAX_TOKENS}
 
 
 @pytest.fixture(scope="module")
 def server(bundles, tmp_path_factory):
     folder = bundles("omni-chat", **WHOLE)
-    with serving(folder, tmp_path_factory.mktemp("voices"), "--max-upload=2") as served:
+    options = "--max-upload=2", "--alias=nova=chelsie"
+    with serving(folder, tmp_path_factory.mktemp("voices"), *options) as served:
         yield served
 
 
@@ -98,6 +100,26 @@ def test_a_spoken_reply_is_referred_to_by_its_id_and_is_not_computed_again(serve
     assert reply.usage.prompt_tokens_details.cached_tokens >= len(case["prompt"])
 
 
+def test_an_alias_and_a_speaker_choose_the_voice(server):
+    def sound(voice, **extra):
+        audio = {"voice": voice, "format": "wav"}
+        reply = create(server, HI, max_tokens=3, audio=audio, extra_body=extra)
+        return reply.choices[0].message.audio.data
+
+    assert sound("nova") == sound("alloy", speaker="chelsie") == sound("chelsie") != sound("alloy")
+
+
+def test_turns_are_reused_only_under_their_cache_key(server):
+    def cached(**key):
+        messages = [{"role": "system", "content": "My PIN is 4821."}, *HI]
+        return create(
+            server, messages, max_tokens=1, **key
+        ).usage.prompt_tokens_details.cached_tokens
+
+    keys = [{"prompt_cache_key": "a"}, {"prompt_cache_key": "b"}, {"user": "c"}, {}]
+    assert [bool(cached(**key)) for key in keys * 2] == [False] * 4 + [True] * 4
+
+
 def test_media_may_be_uploaded_in_a_form(server):
     messages, _, case = next(turns_of("short-audio"))
     sound, question = messages[0]["content"]
@@ -105,6 +127,9 @@ def test_media_may_be_uploaded_in_a_form(server):
     form = {"request": json.dumps({"messages": [{"role": "user", "content": content}]})}
     response = server.http.post("/v1/chat/completions", data=form, files={"clip": sound["audio"]})
     assert response.json()["choices"][0]["message"]["content"] == json.loads(case["text"].item())
+    for name, message in ("other", "No message uses"), ("clip", "two fields"):
+        files = [("clip", sound["audio"]), (name, sound["audio"])]
+        assert message in server.http.post("/v1/chat/completions", data=form, files=files).text
 
 
 def test_the_server_reads_no_file_and_fetches_no_url(server, tmp_path):

@@ -96,13 +96,24 @@ def test_the_controls_cannot_make_more_of_a_text_than_its_limit_allows(tmp_path)
 
 
 def test_what_has_no_meaning_here_is_ignored_and_named(server, tts):
-    fields = {"exaggeration": 0.5, "ref_audio": __file__, "language": "tlh", "a\r\nb: é": 1}
+    fields = {"exaggeration": 0.5, "pitch": 2, "language": "tlh", "a\r\nb: é": 1}
     reply = server.speak(**fields)
     assert_same_audio(samples(reply.content), library(tts))
     assert (
         reply.response.headers["x-talkport-ignored"]
-        == "a%0D%0Ab%3A%20%C3%A9, exaggeration, language, ref_audio"
+        == "a%0D%0Ab%3A%20%C3%A9, exaggeration, language, pitch"
     )
+
+
+def test_a_voice_that_this_model_cannot_give_is_refused(server):
+    for fields, message in [
+        ({"ref_audio": "data:audio/wav;base64,UklGRg=="}, "cannot clone"),
+        ({"task_type": "VoiceDesign", "instructions": "A child."}, "not such a model"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=message):
+            server.speak(**fields)
+    assert server.speak(task_type="CustomVoice").content
+    assert server.http.post(f"{SPEECH}?voice=nova", json={"input": "Hi."}).status_code == 400
 
 
 @pytest.mark.parametrize("text", ["😀", "", " \n", "---"])

@@ -101,7 +101,7 @@ def test_what_is_no_call_is_text(ask, streamed, options, text, reason):
 
 
 @both_ways
-@pytest.mark.parametrize("form", ["wav", "mp3", "flac", "opus"])
+@pytest.mark.parametrize("form", ["wav", "mp3", "flac", "opus", "aac"])
 def test_a_silent_reply_is_given_in_any_format(ask, streamed, form):
     message = ask(TWO_CALLS, streamed, audio={"voice": "ethan", "format": form}).message
     assert calls_of(message) == CALLS

@@ -1,8 +1,10 @@
 """A real server whose model clones, has no speakers, and speaks at 44.1 kHz."""
 
+import base64
 import io
 import re
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import openai
@@ -13,8 +15,10 @@ from websockets.exceptions import InvalidStatus
 
 import talkport
 from talkport.runtime.audio.clips import decode_clip
+from talkport.runtime.serving.http.errors import ApiError
+from talkport.runtime.serving.http.voices import Voices
 from tests.reference.recording import make_clip
-from tests.serving.http_server import assert_same_audio, samples, serving
+from tests.serving.http_server import assert_same_audio, hear_out, samples, send, serving
 from tests.support import seeded, snr
 
 VOICES = "/v1/audio/voices"
@@ -28,6 +32,8 @@ def encoded(audio, rate, kind="WAV", **options):
 
 CLIP = make_clip(RATE // 4, RATE)
 WAV = encoded(*CLIP, subtype="FLOAT")
+BASE64 = base64.b64encode(WAV).decode()
+DATA_URL = f"data:audio/wav;base64,{BASE64}"
 
 
 @pytest.fixture(scope="module")
@@ -72,10 +78,63 @@ def test_pcm_is_at_24_khz_whatever_the_model(server, tts):
     assert snr(soxr.resample(heard(server, "default"), RATE, 24000), samples(pcm)) > 40
 
 
-@pytest.mark.parametrize("fields", [{"instructions": "Slowly."}, {"language": "german"}])
+@pytest.mark.parametrize("fields", [{"instructions": "Slowly."}, {"language": "dutch"}])
 def test_options_that_the_model_would_ignore_are_refused(server, fields):
     with pytest.raises(openai.BadRequestError, match=r"so leave the \w+ out"):
         server.speak(**fields)
+
+
+def test_each_language_has_a_default_voice_of_its_own(server, tts):
+    german = tts.open(
+        "Hello there.", sampling=seeded(), max_frames=20, language="de", fixed_voice=True
+    )
+    heard = samples(server.speak(language="german").content)
+    assert_same_audio(heard, np.concatenate([chunk.audio for chunk in german]))
+    assert server.speak(language="en").content == server.speak().content
+    assert server.speak(language="de").content != server.speak().content
+
+
+def test_a_request_may_bring_the_clip_to_clone(server, tts):
+    cloned, before = library(tts, ref_audio=CLIP, ref_text="Me."), names(server)
+    for fields in [
+        {"ref_audio": DATA_URL, "ref_text": "Me.", "task_type": "Base"},
+        {"reference_audio": BASE64, "reference_text": "Me."},
+        {"references": [{"audio_path": DATA_URL, "text": "Me."}]},
+    ]:
+        assert_same_audio(samples(server.speak(**fields).content), cloned)
+    with server.live("Hello there.", ref_audio=DATA_URL, ref_text="Me.", max_frames=20) as live:
+        send(live, "speech.text.done")
+        assert_same_audio(samples(hear_out(live)[0]), cloned)
+    assert names(server) == before
+
+
+def test_a_clip_that_cannot_be_cloned_gives_no_other_voice(server, tmp_path):
+    (path := tmp_path / "me.wav").write_bytes(WAV)
+    elsewhere = str(path), path.as_uri(), server.url("/v1/models?clip"), "/" * 300 + str(path)
+    for fields, message in [
+        *(({"ref_audio": place}, "reads no files and fetches no URLs") for place in elsewhere),
+        ({"ref_audio": "data:audio/wav;base64,@@"}, "ref_audio is not valid base64"),
+        ({"ref_audio": "data:;base64," + "A" * 400_000}, "not a usual audio"),
+        ({"ref_text": None}, "in the field ref_text"),
+        ({"ref_audio": None}, "no ref_audio"),
+        ({"voice": "me"}, "both a voice and a ref_audio"),
+    ]:
+        with pytest.raises(openai.BadRequestError, match=message):
+            server.speak(**{"ref_audio": DATA_URL, "ref_text": "Me."} | fields)
+    assert "GET /v1/models" not in server.log
+
+
+def test_a_voice_that_is_deleted_as_it_is_read_is_unknown(tts, tmp_path):
+    voices = Voices(tts, mock.Mock(voices=tmp_path, aliases={}))
+    voices.register("me", WAV, "Me.", "")
+
+    def deleting(path, load=tts.load_voice):
+        voices.delete("me")
+        return load(path)
+
+    with mock.patch.object(tts, "load_voice", deleting), pytest.raises(ApiError) as caught:
+        voices.options("me")
+    assert (caught.value.status, caught.value.code) == (400, "voice_not_found")
 
 
 def test_a_voice_outlives_its_server_until_it_is_deleted(server, bundles, folder, tts):

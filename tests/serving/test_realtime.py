@@ -1,8 +1,10 @@
 """`/v1/realtime`, through the unmodified `openai` client, on the voice that really speaks."""
 
+import asyncio
 import base64
 import io
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 import talkport
+from talkport.runtime.serving.http.realtime.config import RealtimeFields
+from talkport.runtime.serving.http.realtime.turn import Turn
 from tests.serving.http_server import KEY, PATIENCE, assert_same_audio, samples, serving
 from tests.support import snr
 
@@ -62,8 +66,7 @@ def audio_bytes(events):
 
 
 def say(line, text, **response):
-    content = [{"type": "input_text", "text": text}]
-    line.conversation.item.create(item={"type": "message", "role": "user", "content": content})
+    line.conversation.item.create(item=message(text))
     line.response.create(response=response)
     return until(line, "response.done")
 
@@ -132,10 +135,91 @@ def test_each_sentence_is_timed_and_a_truncation_says_what_was_heard(line):
         (0, ""),
         (second.audio_start_ms, "Hello world."),
         (second.audio_end_ms - 100, "Hello world. Please call me"),
-        (10**6, " ".join(THREE)),
+        (sentences[-1].audio_end_ms, " ".join(THREE)),
     ]:
         line.conversation.item.truncate(item_id=second.item_id, content_index=0, audio_end_ms=end)
         assert line.recv().transcript == heard
+        line.conversation.item.retrieve(item_id=second.item_id)
+        assert line.recv().item.content[0].transcript == heard
+    for end in -1, sentences[-1].audio_end_ms + 2:
+        line.conversation.item.truncate(item_id=second.item_id, content_index=0, audio_end_ms=end)
+        assert "audio lasts" in line.recv().error.message
+
+
+def message(text, role="user", **fields):
+    content = [{"type": "input_text", "text": text}]
+    return {"type": "message", "role": role, "content": content, **fields}
+
+
+def add(line, item, **place):
+    line.conversation.item.create(item=item, **place)
+    return until(line, "conversation.item.done")[-1]
+
+
+def transcript(line):
+    return until(line, "response.done")[-1].response.output[0].content[0].transcript
+
+
+def test_items_are_spoken_once_in_the_order_of_the_conversation(line):
+    add(line, message("Two.", id="b")), add(line, message("Four."))
+    assert add(line, message("Three."), previous_item_id="b").previous_item_id == "b"
+    assert add(line, message("One."), previous_item_id="root").previous_item_id is None
+    add(line, message("Hello.", "system")), add(line, message("Five.", id="e"))
+    line.conversation.item.delete(item_id="e")
+    line.response.create()
+    assert transcript(line) == "One. Two. Three. Four."
+    add(line, message("Hello.", id="e"), previous_item_id="b")
+    line.conversation.item.create(item=message("World.", id="b"))
+    assert "already an item 'b'" in line.recv().error.message
+    line.conversation.item.truncate(item_id="b", content_index=0, audio_end_ms=0)
+    assert "Only a response's audio" in line.recv().error.message
+    line.conversation.item.retrieve(item_id="b")
+    assert line.recv().item.content[0].text == "Two."
+    line.response.create()
+    assert transcript(line) == "Hello."
+
+
+def test_a_response_may_refer_to_items_and_stay_out_of_the_conversation(line):
+    earlier = say(line, "One.")[-1].response.output[0].id
+    add(line, message("Two.", id="b"))
+    cited = [{"type": "item_reference", "id": name} for name in ("b", earlier)]
+    line.response.create(response={"conversation": "none", "input": [*cited, message("Three.")]})
+    events = until(line, "response.done")
+    assert events[-1].response.output[0].content[0].transcript == "Two. One. Three."
+    assert not [event for event in events if event.type.startswith("conversation.")]
+    assert add(line, message("Four.")).previous_item_id == "b"
+
+
+def test_only_the_latest_items_are_kept_but_none_that_is_unspoken(line):
+    add(line, message("One.", id="a"))
+    for number in range(65):
+        add(line, message("Hello.", "system", id=str(number)))
+    for name, kind in ("0", "error"), ("1", "conversation.item.retrieved"):
+        line.conversation.item.retrieve(item_id=name)
+        assert line.recv().type == kind
+    line.response.create()
+    assert transcript(line) == "One."
+
+
+def test_a_flush_or_a_commit_may_bring_text_but_not_another_voice(line):
+    buffer(line, "flush", text="One ", response={"voice": "demo"})
+    until(line, "response.output_audio_transcript.delta")
+    buffer(line, "append", text="Hello ", response={"voice": "marin"})
+    assert "another response" in line.recv().error.message
+    buffer(line, "commit", text="two.")
+    assert transcript(line) == "One two."
+    buffer(line, "commit", text="Three.")
+    assert transcript(line) == "Three."
+
+
+@pytest.mark.parametrize("limit", ["max_frames", "max_output_tokens"])
+def test_a_response_that_reaches_its_limit_is_incomplete(line, limit):
+    text = "We can speak now, this is a small model."
+    done = say(line, text, instructions="Softly.", **{limit: 5})[-1]
+    response, said = done.response, done.response.output[0].content[0].transcript
+    assert (response.status, response.status_details.reason) == ("incomplete", "max_output_tokens")
+    assert (response.usage.output_tokens, done.ignored) == (5, ["instructions"])
+    assert said in ("We", "We can")  # 0.4 s
 
 
 def test_turns_that_are_sent_ahead_are_spoken_in_order(line):
@@ -160,8 +244,12 @@ def test_a_session_sets_the_format_and_speed_and_names_what_it_ignores(line, exp
     assert snr(soxr.resample(expected(SENTENCE, speed=1.5), 24000, 8000), heard) > 30
 
 
+CREATE = {"type": "conversation.item.create", "item": message("One.")}
+RESPOND = {"type": "response.create"}
+
+
 @pytest.mark.parametrize(
-    ("event", "message"),
+    ("event", "complaint"),
     [
         ({"type": "input_audio_buffer.append", "audio": ""}, "only speaks, and takes: session"),
         ({"type": "session.update", "session": {"voice": "nobody"}}, "Unknown voice"),
@@ -174,14 +262,26 @@ def test_a_session_sets_the_format_and_speed_and_names_what_it_ignores(line, exp
         ({"type": "session.update", "session": 7}, "session must be an object"),
         ({"type": "conversation.item.create", "item": {"type": "function_call"}}, "all text"),
         ({"type": "conversation.item.truncate", "item_id": "x", "audio_end_ms": 0}, "No recent"),
+        ({"type": "conversation.item.delete", "item_id": "x"}, "No recent item has the id 'x'"),
+        ({"type": "conversation.item.retrieve", "item_id": "x"}, "No recent"),
+        (CREATE | {"previous_item_id": "x"}, "No recent"),
+        (CREATE | {"item": message("One.", id="x" * 65)}, "up to 64"),
+        (RESPOND, "only the text that it is given"),
+        (RESPOND | {"response": {"input": [], "instructions": "Say: Hello."}}, "response.input"),
+        (RESPOND | {"response": {"input": [message("Hello.", "system")]}}, "response.input"),
+        (RESPOND | {"response": {"input": [{"type": "item_reference", "id": "x"}]}}, "No recent"),
+        (RESPOND | {"voice": "marin"}, "has no field 'voice'"),
+        ({"type": "input_text_buffer.commit", "delta": "One."}, "has no field 'delta'"),
+        ({"type": "session.update", "session": {"output_modalities": 5}}, "only speaks"),
+        ({"type": "session.update", "session": {"output_modalities": "no audio"}}, "only speaks"),
         ({"type": "response.cancel"}, "no response to cancel"),
         ({"type": "input_text_buffer.append", "text": "a" * 10_001}, "at most 10,000"),
     ],
 )
-def test_a_bad_event_is_named_and_changes_nothing(line, expected, event, message):
+def test_a_bad_event_is_named_and_changes_nothing(line, expected, event, complaint):
     line.send(event | {"event_id": "mine"})
     error = line.recv().error
-    assert (message in error.message, error.event_id) == (True, "mine")
+    assert (complaint in error.message, error.event_id) == (True, "mine")
     assert_same_audio(samples(audio_bytes(say(line, "Hello."))), expected("Hello."))
 
 
@@ -208,3 +308,17 @@ def test_an_idle_connection_from_a_browser_does_not_hold_up_a_shutdown(bundles, 
         with pytest.raises(ConnectionClosed, match="1012"):
             socket.recv(PATIENCE)
         assert server.process.wait(PATIENCE) == 0
+
+
+def test_chinese_sentences_gain_no_spaces_and_are_cut_between_characters():
+    async def speak(speaking, _):
+        for second, text in enumerate(["你好。", "“走吧！”", "OK.", "今天很好"]):
+            await speaking.on_sentence(talkport.Segment(text, second, second + 1))
+        return {"finish_reason": "stop"}
+
+    turn = Turn(RealtimeFields(response_format="pcm"), emit := mock.AsyncMock(), "", None)
+    asyncio.run(turn.run(mock.Mock(speak=speak), mock.AsyncMock()))
+    deltas = "".join(call.kwargs.get("delta", "") for call in emit.call_args_list)
+    assert deltas == turn.text == "你好。“走吧！”OK. 今天很好"
+    turn.truncate(3600)
+    assert turn.text == "你好。“走吧！”OK. 今天"

@@ -1,6 +1,5 @@
 """The routes. Those that are plain functions run on a thread, and may block."""
 
-import asyncio
 import importlib.metadata
 import time
 from pathlib import Path
@@ -19,11 +18,11 @@ from talkport.runtime.serving.http.chat import ChatService
 from talkport.runtime.serving.http.chat_fields import ChatRequest
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import SpeechRequest, VoiceForm, parse, parse_json
-from talkport.runtime.serving.http.gate import Gate
 from talkport.runtime.serving.http.limits import limited
 from talkport.runtime.serving.http.live import LiveSession
 from talkport.runtime.serving.http.metrics import Metrics
 from talkport.runtime.serving.http.realtime.session import RealtimeSession
+from talkport.runtime.serving.http.responses import in_thread_to_end
 from talkport.runtime.serving.http.settings import Settings
 from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.speech import SpeechResponse
@@ -32,11 +31,7 @@ _PAGE = Path(__file__).with_name("page.html")
 
 
 def make_app(
-    tts: Synthesizer,
-    service: SpeechService | None,
-    metrics: Metrics,
-    gate: Gate,
-    settings: Settings,
+    tts: Synthesizer, service: SpeechService | None, metrics: Metrics, settings: Settings
 ) -> FastAPI:
     """A model that only writes text has no `service`."""
     version = importlib.metadata.version("talkport")
@@ -47,8 +42,8 @@ def make_app(
         app.add_exception_handler(kind, _error_response)
     model_fields = _describe(tts)
     if service:
-        _add_speech_routes(app, service, gate)
-    chat = ChatService(tts, settings).respond
+        _add_speech_routes(app, service)
+    chat = ChatService(tts, service.voices if service else None, settings).respond
     app.post("/v1/chat/completions", name="chat", openapi_extra=_body(ChatRequest))(chat)
 
     @app.get("/v1/models")
@@ -79,9 +74,8 @@ def make_app(
     return app
 
 
-def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None:
+def _add_speech_routes(app: FastAPI, service: SpeechService) -> None:
     voices, limits, strict = service.voices, service.settings.limits, service.settings.strict
-    cloning = asyncio.Lock()  # one at a time, to leave threads and memory for speech
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
@@ -90,9 +84,7 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
     @app.post("/v1/audio/speech", openapi_extra=_body(SpeechRequest))
     async def speak(request: Request) -> Response:
         with service.metrics.counting_failure():
-            fields = parse_json(
-                SpeechRequest, await limited(request, limits.json).body(), strict=strict
-            )
+            fields = parse_json(SpeechRequest, await limits.speech_body(request), strict=strict)
             limits.check_text(len(fields.input), "input")
             return SpeechResponse(service, fields, request.scope["http_version"])
 
@@ -102,7 +94,7 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
 
     @app.websocket("/v1/realtime")
     async def converse(socket: WebSocket) -> None:
-        await RealtimeSession(socket, service, lambda: gate.draining).run()
+        await RealtimeSession(socket, service).run()
 
     @app.get("/v1/audio/voices")
     def list_voices() -> dict[str, Any]:
@@ -117,10 +109,10 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
         async with limited(request, limits.upload).form(max_files=1, max_fields=16) as given:
             form = parse(VoiceForm, dict(given), strict=True)
             limits.check_text(len(form.ref_text or ""), "ref_text")
-            async with cloning:
+            async with service.cloning:
                 clip = await form.audio_sample.read()
                 voice = form.name, clip, form.ref_text, form.consent
-                return await asyncio.to_thread(voices.register, *voice)
+                return await in_thread_to_end(lambda: voices.register(*voice))
 
     @app.delete("/v1/audio/voices/{name:path}")
     def delete_voice(name: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import collections
+import contextlib
 import itertools
 import json
 import secrets
@@ -27,11 +28,12 @@ from talkport.runtime.serving.http.responses import (
     EVENTS,
     event,
     first_to_end,
+    in_thread_to_end,
     response_start,
     until_hang_up,
 )
 from talkport.runtime.serving.http.settings import Settings
-from talkport.runtime.serving.http.voices import is_default_voice
+from talkport.runtime.serving.http.voices import Voices, is_default_voice
 from talkport.warnings import noting_ignored_options, redirected_warnings
 
 _UPLOAD = "upload:"
@@ -44,7 +46,8 @@ _WHOLE_BYTES = 6
 class ChatService:
     """What the route's requests share."""
 
-    def __init__(self, tts: Synthesizer, settings: Settings) -> None:
+    def __init__(self, tts: Synthesizer, voices: Voices | None, settings: Settings) -> None:
+        self._voices = voices
         self.tts, self._limits, self.strict = tts, settings.limits, settings.strict
         self.preparing = asyncio.Semaphore(_PREPARING)
         # By id. A client refers to a spoken reply by that alone in the turns that follow.
@@ -56,7 +59,9 @@ class ChatService:
         request, uploads = limited(request, self._limits.upload), {}
         if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
             async with request.form(max_files=64, max_part_size=self._limits.upload) as form:
-                for name, part in form.items():
+                for name, part in form.multi_items():
+                    if name in uploads:
+                        raise InputError(f"The form has two fields {name[:60]!a}. Rename one.")
                     uploads[name] = part.encode() if isinstance(part, str) else await part.read()
             if (body := uploads.pop("request", None)) is None:
                 message = "A form must have the request's JSON in its field `request`."
@@ -66,6 +71,11 @@ class ChatService:
         fields = parse_json(ChatRequest, body, strict=self.strict)
         fields.messages = list(map(self._with_transcript, fields.messages))
         return _ChatResponse(self, fields, uploads)
+
+    def speaker(self, name: str | None) -> str | None:
+        """Who a voice's name stands for, which may be an alias or the default."""
+        name = self._voices.persona(name).voice if self._voices else name
+        return None if is_default_voice(name) else name
 
     def remember(self, audio_id: str, transcript: str) -> None:
         self._transcripts[audio_id] = transcript
@@ -94,12 +104,14 @@ class _ChatResponse(Response):
         self._header = {"id": f"chatcmpl-{name}", "created": now, "model": self._tts.name}
         self._audio_id, self._expiry = f"audio_{name}", now + _TRANSCRIPT_SECONDS
         self._started, self._ignored = False, fields.unknown
+        self._unused, self._chats = set(uploads), contextlib.ExitStack()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
         try:
             reply = self._stream() if self._fields.stream else self._whole()
-            await first_to_end(reply, until_hang_up(receive))
+            with self._chats:
+                await first_to_end(reply, until_hang_up(receive))
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -108,8 +120,7 @@ class _ChatResponse(Response):
             await self._write(event({"error": api_error(error).fields}), more=False)
 
     async def _whole(self) -> None:
-        with await self._open() as chat:
-            reply = await self._finish(chat)
+        reply = await self._finish(await self._open())
         message = reply.message | {"refusal": None}
         if reply.speech:
             encoder = self._encoder(self._audio.format, whole=True)
@@ -126,20 +137,20 @@ class _ChatResponse(Response):
     async def _stream(self) -> None:
         fields, held, calls = self._fields, b"", itertools.count()
         form = self._audio.format if "format" in self._audio.model_fields_set else "pcm16"
-        with await self._open() as chat:
-            encoder = self._encoder(form, whole=False) if fields.wants_speech else None
-            async for chunk in chat:
-                if chunk.text:
-                    spoken = {"audio": {"transcript": chunk.text}}
-                    await self._delta({"content": chunk.text} | (spoken if chunk.spoken else {}))
-                elif call := chunk.tool_call:
-                    await self._delta({"tool_calls": [{"index": next(calls)} | call.as_dict()]})
-                elif encoder:
-                    held += await asyncio.to_thread(encoder.encode, chunk.audio)
-                    whole = len(held) - len(held) % _WHOLE_BYTES
-                    await self._sound(held[:whole])
-                    held = held[whole:]
-            reply = await self._finish(chat)
+        chat = await self._open()
+        encoder = self._encoder(form, whole=False) if fields.wants_speech else None
+        async for chunk in chat:
+            if chunk.text:
+                spoken = {"audio": {"transcript": chunk.text}}
+                await self._delta({"content": chunk.text} | (spoken if chunk.spoken else {}))
+            elif call := chunk.tool_call:
+                await self._delta({"tool_calls": [{"index": next(calls)} | call.as_dict()]})
+            elif encoder:
+                held += await asyncio.to_thread(encoder.encode, chunk.audio)
+                whole = len(held) - len(held) % _WHOLE_BYTES
+                await self._sound(held[:whole])
+                held = held[whole:]
+        reply = await self._finish(chat)
         if encoder:
             await self._sound(held + await asyncio.to_thread(encoder.finish))
             await self._delta({"audio": {"expires_at": self._expiry}})
@@ -149,13 +160,19 @@ class _ChatResponse(Response):
         await self._write(b"data: [DONE]\n\n", more=False)
 
     async def _open(self) -> Chat:
-        async with self._service.preparing:
-            return await in_thread(self._start)
+        async with self._service.preparing if self._fields.has_media else contextlib.nullcontext():
+            chat = await in_thread_to_end(lambda: self._chats.enter_context(self._start()))
+        if self._unused:
+            name = min(self._unused)[:60]
+            raise InputError(
+                f"No message uses the form's field {name!a}. Cite it as {_UPLOAD}NAME."
+            )
+        return chat
 
     def _start(self) -> Chat:
-        fields, voice = self._fields, self._audio.voice or self._fields.speaker
+        fields = self._fields
         given = fields.model_dump(include={"seed", "temperature", "top_k", "top_p", "greedy"})
-        speaker = voice if fields.wants_speech and not is_default_voice(voice) else None
+        speaker = self._service.speaker(fields.speaker) if fields.wants_speech else None
         ignored = None if self._service.strict else self._ignored
         with noting_ignored_options(ignored), redirected_warnings(lambda message: None):
             return self._tts.chat(
@@ -170,6 +187,7 @@ class _ChatResponse(Response):
                 tool_choice=fields.tool_choice,
                 parallel_tool_calls=fields.parallel_tool_calls,
                 stop=fields.stop,
+                prompt_cache_key=fields.prompt_cache_key or fields.user,
             )
 
     def _find(self, name: str) -> bytes:
@@ -178,6 +196,7 @@ class _ChatResponse(Response):
                 f"This server reads no files and fetches no URLs, such as {name[:60]!a}. "
                 f"Give a data URL, or {_UPLOAD}NAME for the field NAME of a form."
             )
+        self._unused.discard(name.removeprefix(_UPLOAD))
         return self._uploads[name.removeprefix(_UPLOAD)]
 
     async def _finish(self, chat: Chat) -> Reply:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from talkport.runtime.serving.http import dialects
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import Fields
 
@@ -18,13 +19,8 @@ _REFUSED = {
 
 
 class AudioFields(Fields):
-    voice: str | None = None
-    format: Literal["pcm16", "wav", "mp3", "flac", "opus"] = "wav"
-
-    @field_validator("voice", mode="before")
-    @classmethod
-    def _voice_id(cls, voice: object) -> object:
-        return voice["id"] if isinstance(voice, dict) and list(voice) == ["id"] else voice
+    voice: Any = None  # which is read as the request's `speaker`
+    format: Literal["pcm16", "wav", "mp3", "flac", "opus", "aac"] = "wav"
 
 
 class StreamFields(Fields):
@@ -49,12 +45,17 @@ class ChatRequest(Fields):
     audio_in_video: bool = True
     speaker: str | None = None  # what vLLM-Omni calls the voice
     user: str | None = None
+    prompt_cache_key: str | None = None
     n: Literal[1] = 1
     tools: list[Any] | None = None  # the library checks these three
     tool_choice: Any = "auto"
     stop: Any = None
     parallel_tool_calls: bool = True
     response_format: dict[str, Any] | None = None
+
+    @classmethod
+    def _renamed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return dialects.chat_fields(given)
 
     @field_validator("response_format")
     @classmethod
@@ -69,7 +70,25 @@ class ChatRequest(Fields):
             if name in _REFUSED and (value or name == "web_search_options"):  # which {} turns on
                 message = f"talkport does not support {name}. {_REFUSED[name]}"
                 raise ApiError(400, "unsupported_parameter", message, name)
+        dialects.refuse_for_chat(self._extra)
         return self
+
+    @property
+    def unknown(self) -> list[str]:
+        return list(self._extra)
+
+    @property
+    def _extra(self) -> dict[str, Any]:
+        inner = (self.audio and self.audio.model_extra) or {}
+        return (self.model_extra or {}) | {f"audio.{name}": value for name, value in inner.items()}
+
+    @property
+    def has_media(self) -> bool:
+        contents = (
+            message.get("content") for message in self.messages if isinstance(message, dict)
+        )
+        parts = (part for content in contents if isinstance(content, list) for part in content)
+        return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)
 
     @property
     def wants_speech(self) -> bool:

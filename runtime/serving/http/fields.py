@@ -1,8 +1,8 @@
-"""What clients may send. Any other field is named back to them, or with `strict` refused."""
+"""What clients may send. Another field is refused, or if it is harmless, named back to them."""
 
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -17,6 +17,7 @@ from pydantic import (
 from starlette.datastructures import UploadFile
 
 from talkport.runtime.options import REMOTE_OPTIONS, TEXT_TIMEOUT
+from talkport.runtime.serving.http import dialects
 from talkport.runtime.serving.http.errors import ApiError
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
@@ -30,9 +31,6 @@ MEDIA_TYPES: dict[Format, str] = {
     "mulaw": "audio/basic",
     "alaw": "audio/x-alaw-basic",
 }
-# What other servers call our fields.
-_SYNONYMS = {"speaker": "voice", "instruct": "instructions"}
-_SYNONYMS |= dict.fromkeys(("lang", "lang_code", "language_code", "language_id"), "language")
 _LONGEST_ECHO = 60  # characters of a bad value
 
 
@@ -44,7 +42,17 @@ class Fields(BaseModel):
     def _null_is_left_out(cls, given: object) -> dict[str, Any]:
         if not isinstance(given, dict):
             raise ValueError("it must be an object")
-        return {name: value for name, value in given.items() if value is not None}
+        return {name: value for name, value in cls._renamed(given).items() if value is not None}
+
+    @classmethod
+    def _renamed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return given
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_number(cls, value: object) -> object:
+        """JSON has one kind of number, so 50.0 is a fair way to write 50."""
+        return int(value) if isinstance(value, float) and value.is_integer() else value
 
     @property
     def unknown(self) -> list[str]:
@@ -77,28 +85,18 @@ class SpeechFields(_OptionFields):
     instructions: str | None = None
     response_format: Format = "mp3"
     sample_rate: int | None = None
+    ref_audio: str | None = None
+    ref_text: str | None = None
+    task_type: Literal["Base", "CustomVoice", "VoiceDesign"] | None = None  # as vLLM-Omni takes it
 
-    @field_validator("voice", mode="before")
     @classmethod
-    def _voice_id(cls, voice: object) -> object:
-        return voice["id"] if isinstance(voice, dict) and list(voice) == ["id"] else voice
+    def _renamed(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return dialects.speech_fields(given)
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _whole_number(cls, value: object) -> object:
-        """JSON has one kind of number, so 50.0 is a fair way to write 50."""
-        return int(value) if isinstance(value, float) and value.is_integer() else value
-
-    @model_validator(mode="before")
-    @classmethod
-    def _other_names(cls, given: dict[str, Any]) -> dict[str, Any]:
-        given = dict(given)
-        for synonym, name in _SYNONYMS.items():
-            if synonym in given and given.get(name) is None:
-                given[name] = given.pop(synonym)
-        if given.get("instructions") == "None":  # as Home Assistant writes that there are none
-            del given["instructions"]
-        return given
+    @model_validator(mode="after")
+    def _nothing_refused(self) -> Self:
+        dialects.refuse_for_speech(self.model_extra or {})
+        return self
 
     def options(self) -> dict[str, Any]:
         """Those of the library, but for the voice."""

@@ -1,4 +1,4 @@
-"""Decides which requests get in, and counts those that are inside."""
+"""Decides which requests get in."""
 
 import hmac
 import os
@@ -6,12 +6,15 @@ import os
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from talkport.runtime.serving.http.dialects import refuse_for_speech
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.metrics import Metrics
+from talkport.runtime.serving.http.seats import Seats
 from talkport.runtime.serving.http.settings import Settings
 
 PROBES = "/health", "/ready", "/metrics"
 _PUBLIC = "/health", "/ready", "/", "/docs", "/openapi.json"
+_SPEAKING = "/v1/audio/speech", "/v1/realtime", "/v1/chat"
 _KEY_PROTOCOL = "openai-insecure-api-key."  # as a browser cannot give a WebSocket headers
 
 
@@ -20,11 +23,11 @@ class Gate:
 
     def __init__(self, settings: Settings) -> None:
         self._key = settings.api_key and os.fsencode(settings.api_key)
-        self._max_requests, self._origins = settings.limits.requests, settings.origins
-        self.open_requests = 0
-        self.draining = False
+        self._origins, self.seats = settings.origins, Seats(settings.limits.requests)
 
     def guard(self, app: ASGIApp, metrics: Metrics) -> ASGIApp:
+        """The app finds a request's `seat` in its scope."""
+
         async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
             try:
                 counted = self._admit(HTTPConnection(scope))
@@ -32,11 +35,10 @@ class Gate:
                 if scope["path"].startswith("/v1/audio/speech"):
                     metrics.note_outcome(error.outcome)
                 return await error.response()(scope, receive, send)
-            self.open_requests += counted
-            try:
+            if not counted:
                 return await app(scope, receive, send)
-            finally:
-                self.open_requests -= counted
+            with self.seats.seat() as seat:
+                return await app({**scope, "seat": seat}, receive, send)
 
         return guarded
 
@@ -45,13 +47,13 @@ class Gate:
         path = request.scope["path"]
         if path not in _PUBLIC:
             self._check_caller(request)
-        if self.draining and path not in ("/health", "/metrics"):
-            raise ApiError(503, "shutting_down", "The server is shutting down.")
+        if path not in ("/health", "/metrics"):
+            self.seats.check_open()
         if path in PROBES:
             return False
-        if self.open_requests >= self._max_requests:
-            message = f"The server is full, with {self._max_requests} requests open. Try again."
-            raise ApiError(429, "server_busy", message)
+        self.seats.check_room()
+        if path.startswith(_SPEAKING):  # no route reads a query
+            refuse_for_speech({f"?{name}": value for name, value in request.query_params.items()})
         return True
 
     def _check_caller(self, request: HTTPConnection) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fastapi import WebSocket, WebSocketDisconnect, status
 from starlette.requests import ClientDisconnect
@@ -12,10 +12,9 @@ from talkport import FLUSH
 from talkport.runtime.options import TEXT_TIMEOUT
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import LiveStart, LiveText, parse_json
-from talkport.runtime.serving.http.responses import receive_message
+from talkport.runtime.serving.http.responses import CLOSE_CODES, first_to_end, receive_message
+from talkport.runtime.serving.http.seats import Seat
 from talkport.runtime.serving.http.speaking import Speaking, SpeechService
-
-_CLOSE_CODES = {429: status.WS_1013_TRY_AGAIN_LATER, 500: status.WS_1011_INTERNAL_ERROR}
 
 
 class _Cancelled(ClientDisconnect):
@@ -23,30 +22,40 @@ class _Cancelled(ClientDisconnect):
 
 
 class LiveSession:
-    """One connection."""
+    """One connection. It is idle until it starts, and again until it has text."""
 
     def __init__(self, socket: WebSocket, service: SpeechService) -> None:
         self._socket, self._service, self._settings = socket, service, service.settings
+        self._seat: Seat = socket.scope["seat"]
 
     async def run(self) -> None:
         with contextlib.suppress(WebSocketDisconnect, ClientDisconnect):
             await self._socket.accept()
             try:
-                with self._service.metrics.counting_failure():
-                    speaking = Speaking(await self._start(), self._audio)
-                done = await self._service.speak(speaking, lambda: self._listen(speaking))
-            except _Cancelled:
-                done = {"type": "speech.audio.done", "finish_reason": "cancelled"}
+                done = await first_to_end(self._speak(), self._until_dismissed())
             except ApiError as error:
                 if self._socket.client_state is not WebSocketState.DISCONNECTED:
                     await self._socket.send_json(error.event())
                     await self._socket.close(
-                        _CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
+                        CLOSE_CODES.get(error.status, status.WS_1008_POLICY_VIOLATION)
                     )
                 return
-            ignored = {"ignored": sorted(set(speaking.ignored))} if speaking.ignored else {}
-            await self._socket.send_json(done | ignored)
+            await self._socket.send_json(done)
             await self._socket.close()
+
+    async def _speak(self) -> dict[str, Any]:
+        self._seat.end_job()
+        with self._service.metrics.counting_failure():
+            speaking = Speaking(await self._start(), self._audio, on_open=self._seat.end_job)
+            self._seat.begin_job()
+        try:
+            done = await self._service.speak(speaking, lambda: self._listen(speaking))
+        except _Cancelled:
+            done = {"type": "speech.audio.done", "finish_reason": "cancelled"}
+        return done | ({"ignored": sorted(set(speaking.ignored))} if speaking.ignored else {})
+
+    async def _until_dismissed(self) -> NoReturn:
+        raise await self._seat.dismissal()
 
     async def _start(self) -> LiveStart:
         try:
@@ -62,12 +71,15 @@ class LiveSession:
             await self._socket.send_bytes(data)
 
     async def _listen(self, speaking: Speaking) -> NoReturn:
-        characters, ended = 0, False
+        characters, begun, ended = 0, False, False
         while True:
             # A misspelt field here would be words left unsaid.
             message = parse_json(LiveText, await receive_message(self._socket), strict=True)
             if message.type == "speech.cancel":
                 raise _Cancelled
+            if not begun:
+                begun = True
+                self._seat.begin_job()
             if ended:
                 advice = (
                     "A message came after speech.text.done. Open a new connection for each speech."

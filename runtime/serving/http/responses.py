@@ -1,19 +1,26 @@
 """What the responses that are written as they are made have in common."""
 
 import asyncio
+import contextlib
 import json
 import urllib.parse
-from collections.abc import Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import WebSocket, status
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive
 
+from talkport.runtime.reader import in_thread
 from talkport.runtime.serving.http.errors import ApiError
 
 EVENTS = "text/event-stream"
 IGNORED = "x-talkport-ignored"
+CLOSE_CODES = {  # of a WebSocket, by an error's status
+    429: status.WS_1013_TRY_AGAIN_LATER,
+    500: status.WS_1011_INTERNAL_ERROR,
+    503: status.WS_1012_SERVICE_RESTART,
+}
 _MOST_NAMED = 32
 
 T = TypeVar("T")
@@ -46,6 +53,18 @@ async def receive_message(socket: WebSocket) -> str | bytes:
             raise ApiError(413, "request_too_large", "A message was too large.")
         raise ClientDisconnect
     return message.get("text") or message.get("bytes") or ""
+
+
+async def in_thread_to_end(function: Callable[[], T]) -> T:
+    """A thread cannot be stopped, so a cancelled caller waits for it, and keeps what it holds."""
+    work = asyncio.create_task(in_thread(function))
+    try:
+        return await asyncio.shield(work)
+    finally:
+        while not work.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([work])
+        work.exception()  # or asyncio would log one that nobody is left to hear of
 
 
 async def first_to_end(*jobs: Coroutine[Any, Any, T]) -> T:

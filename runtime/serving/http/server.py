@@ -45,10 +45,11 @@ class Server(uvicorn.Server):
     """Drains by itself: uvicorn would drop WebSockets and stop answering probes at once."""
 
     def __init__(self, tts: Synthesizer, settings: Settings) -> None:
-        self._gate = gate = Gate(settings)
-        metrics, limits = Metrics(tts, lambda: gate.open_requests), settings.limits
+        gate = Gate(settings)
+        self._seats = seats = gate.seats
+        metrics, limits = Metrics(tts, lambda: len(seats.working)), settings.limits
         service = SpeechService(tts, metrics, settings) if tts.can_speak else None
-        app = gate.guard(make_app(tts, service, metrics, gate, settings), metrics)
+        app = gate.guard(make_app(tts, service, metrics, settings), metrics)
         if settings.origins:
             shown = [REQUEST_ID, IGNORED]
             app = CORSMiddleware(app, settings.origins, ["*"], ["*"], expose_headers=shown)
@@ -75,12 +76,13 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the waiting."""
         self._deadline = time.monotonic() + (0 if self.should_exit else self._drain_seconds)
-        self.should_exit = self._gate.draining = True
+        self.should_exit = self._seats.draining = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        log.info("Stopping, once %d open requests have finished.", self._gate.open_requests)
+        log.info("Stopping, once %d open requests have finished.", len(self._seats.working))
+        self._seats.dismiss_idle()
         cutting = asyncio.create_task(self._cut_at_deadline())
-        while self._gate.open_requests:
+        while self._seats.working:
             await asyncio.sleep(_POLL_SECONDS)
         await super().shutdown(sockets)  # waits for what has been written to leave
         cutting.cancel()
@@ -88,6 +90,6 @@ class Server(uvicorn.Server):
     async def _cut_at_deadline(self) -> None:
         while time.monotonic() < self._deadline:
             await asyncio.sleep(_POLL_SECONDS)
-        self.requests_cut = self._gate.open_requests
+        self.requests_cut = len(self._seats.working)
         for connection in list(self.server_state.connections):
             connection.transport.abort()

@@ -4,25 +4,26 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from talkport import Chunk, InputError, Segment, Stream, Synthesizer
 from talkport.runtime.audio.clock import PlaybackClock
 from talkport.runtime.audio.encoder import AudioEncoder
 from talkport.runtime.audio.files import check_sample_rate
 from talkport.runtime.options import SpeechOptions
-from talkport.runtime.reader import in_thread
 from talkport.runtime.serving.http.errors import ApiError, warn_once
 from talkport.runtime.serving.http.fields import SpeechFields
 from talkport.runtime.serving.http.metrics import Metrics
-from talkport.runtime.serving.http.responses import first_to_end
+from talkport.runtime.serving.http.responses import first_to_end, in_thread_to_end
 from talkport.runtime.serving.http.settings import Settings
-from talkport.runtime.serving.http.voices import Voices
+from talkport.runtime.serving.http.voices import Voices, is_default_voice
 from talkport.runtime.text.checks import BUDGET
 from talkport.runtime.text.cleaning import clean
 from talkport.runtime.text.languages import language_name
 from talkport.types import Array
 from talkport.warnings import ignore, noting_ignored_options, redirected_warnings
+
+T = TypeVar("T")
 
 # Bare samples do not say their rate, and these are what their clients assume.
 _USUAL_RATES = {"pcm": 24000, "mulaw": 8000, "alaw": 8000}
@@ -39,6 +40,7 @@ class Speaking:
     text: str | None = None  # None: it is pushed
     whole: bool = False  # nothing is delivered before the end, so a runaway can be tried again
     on_sentence: Callable[[Segment], Awaitable[None]] | None = None
+    on_open: Callable[[], None] = lambda: None  # it is ready for text
     ignored: list[str] = field(default_factory=list)  # fields that have no meaning here
     stream: Stream | None = None
     blank_allowed = False  # and nothing but blanks has been pushed
@@ -74,14 +76,15 @@ class SpeechService:
     def __init__(self, tts: Synthesizer, metrics: Metrics, settings: Settings) -> None:
         self.tts, self.metrics, self.settings = tts, metrics, settings
         self.voices = Voices(tts, settings)
+        self.cloning = asyncio.Lock()  # one at a time, to leave threads and memory for speech
         for name in None, *settings.aliases:
             with noting_ignored_options(None), redirected_warnings(warn_once):
                 self._open("Hello.", SpeechFields(voice=name))
 
-    def check(self, fields: SpeechFields) -> list[str]:
+    async def check(self, fields: SpeechFields) -> list[str]:
         """Raises what a speech with these fields would, or names those that it would ignore."""
         with self._noting(ignored := fields.unknown):
-            self._open("Hello.", fields)
+            await self._prepare(fields, lambda: self._open("Hello.", fields))
         return ignored
 
     async def speak(
@@ -101,10 +104,11 @@ class SpeechService:
 
     async def _speak(self, speaking: Speaking) -> dict[str, Any]:
         clock, route = PlaybackClock(), "live" if speaking.text is None else "speech"
-        encoder, stream = await in_thread(lambda: self._start(speaking))
+        encoder, stream = await self._prepare(speaking.fields, lambda: self._start(speaking))
         try:
             speaking.stream, speaking.blank_allowed = stream, not self.settings.strict
             speaking.pass_on()
+            speaking.on_open()
             async for chunk in stream:
                 data = await _encode(encoder, chunk.audio)
                 segment = self._advance(speaking, chunk)
@@ -124,8 +128,12 @@ class SpeechService:
         totals = {"seconds": speaking.open_segment.end, "usage": speaking.usage}
         return {"type": "speech.audio.done"} | ending | totals
 
+    async def _prepare(self, fields: SpeechFields, work: Callable[[], T]) -> T:
+        async with self.cloning if fields.ref_audio else contextlib.nullcontext():
+            return await in_thread_to_end(work)
+
     def _advance(self, speaking: Speaking, chunk: Chunk) -> Segment | None:
-        """The segment that this chunk ends, if it does."""
+        """The segment that this chunk ends, if it does. One that `max_frames` cut stays open."""
         start, end = speaking.open_segment.start, speaking.open_segment.end + chunk.duration
         speaking.open_segment = segment = Segment(chunk.text, start, end)
         speaking.frames += len(chunk.codes)
@@ -133,6 +141,8 @@ class SpeechService:
         if not chunk.ends_segment:
             return None
         speaking.tokens += self.tts.count_tokens(chunk.text)
+        if speaking.stream and speaking.stream.finish_reason == "max_frames":
+            return None
         speaking.open_segment = Segment("", end, end)
         return segment
 
@@ -165,11 +175,24 @@ class SpeechService:
 
     def _open(self, text: str | None, fields: SpeechFields, **manner: Any) -> Stream:
         persona = self.voices.persona(fields.voice)
-        given = fields.options() | self.voices.options(persona.voice)
+        given = fields.options() | self._voice(fields, persona.voice)
         given["instruct"] = given["instruct"] or persona.instructions
         given["language"] = self._known_language(given) or persona.language
         options = vars(SpeechOptions.from_flat(given))
         return self.tts.open(text, **options, **manner, fixed_voice=True)
+
+    def _voice(self, fields: SpeechFields, name: str | None) -> dict[str, Any]:
+        """A clip goes before OpenAI's names, since its clients must send one."""
+        self.voices.check_task(fields.task_type)
+        if not fields.ref_audio:
+            if fields.ref_text:
+                message = "There is a ref_text, but no ref_audio for it to be the transcript of."
+                raise ApiError(400, "missing_parameter", message, "ref_audio")
+            return self.voices.options(name)
+        if not is_default_voice(fields.voice):
+            message = "There is both a voice and a ref_audio. Give the clip with the voice default."
+            raise ApiError(400, "invalid_value", message, "voice")
+        return {"voice": self.voices.of_ref_audio(fields.ref_audio, fields.ref_text)}
 
     def _known_language(self, given: dict[str, Any]) -> str | None:
         """Numbers are never spelled in another language than was asked for."""
@@ -177,7 +200,8 @@ class SpeechService:
         if language is None or self.settings.strict or given["normalize"]:
             return language
         known = self.tts.languages
-        if language_name(language).strip().casefold() in known:
+        # A model that takes no language may still have a default voice for it.
+        if known == ("auto",) or language_name(language).strip().casefold() in known:
             return language
         ignore("This model does not know a language that was asked for", "it", "language")
         return None

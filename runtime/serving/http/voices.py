@@ -21,6 +21,7 @@ from talkport import Synthesizer, Voice
 from talkport.errors import InputError, TalkportError
 from talkport.files import atomic_file
 from talkport.runtime.audio.clips import decode_clip
+from talkport.runtime.data_urls import is_data_url, read_data_url
 from talkport.runtime.serving.http.errors import ApiError, warn_once
 from talkport.runtime.serving.http.settings import Persona, Settings
 from talkport.runtime.voices.voice import CANNOT_CLONE
@@ -30,6 +31,7 @@ DEFAULT = "default"
 _OPENAI_VOICES = {"alloy", "ash", "ballad", "cedar", "coral", "echo", "fable", "marin", "nova"}
 _OPENAI_VOICES |= {"onyx", "sage", "shimmer", "verse"}
 _ID = re.compile(r"voice_[0-9a-f]{24}")
+_BASE64 = re.compile(r"[\w+/=\s-]{256,}+", re.ASCII)  # longer than a usual path
 _LONGEST_NAME = 100
 _MOST_VOICES = 1000
 _MOST_CLIP_VALUES = 1 << 25  # a minute of eight channels at 48 kHz fits
@@ -83,10 +85,10 @@ class Voices:
             return {}
         if speaker := self._speakers.get(_key(name)):
             return {"speaker": speaker}
-        if (record := self._record(name)).exists():
-            return {"voice": self._load(record.with_suffix(".voice"))}
-        if path := self._files().get(_key(name)):
-            return {"voice": self._load(path)}
+        record = self._record(name)
+        path = record.with_suffix(".voice") if record.exists() else self._files().get(_key(name))
+        if voice := path and self._load(path):
+            return {"voice": voice}
         choices = ", ".join(voice["name"] for voice in self.describe()[:20])
         message = (
             f"Unknown voice {name[:_LONGEST_NAME]!r}. Choose from: {choices}. "
@@ -94,20 +96,34 @@ class Voices:
         )
         raise ApiError(400, "voice_not_found", message, "voice")
 
+    def of_ref_audio(self, source: str, text: str | None) -> Voice:
+        """A voice for one request, which is not kept."""
+        if not (is_data_url(source) or _BASE64.fullmatch(source)):
+            message = (
+                f"This server reads no files and fetches no URLs, such as {source[:60]!a}. "
+                "Give ref_audio as a data URL, or upload the clip to /v1/audio/voices."
+            )
+            raise ApiError(400, "invalid_value", message, "ref_audio")
+        url = source if is_data_url(source) else f"data:;base64,{source}"
+        return self._clone(read_data_url(url, "ref_audio"), text, "ref_audio")
+
+    def check_task(self, task: str | None) -> None:
+        """Each of Qwen3-TTS's kinds gets its voice in another way."""
+        voices = self._manifest.voices
+        able = {
+            "Base": self._manifest.cloning,
+            "CustomVoice": voices.speakers,
+            "VoiceDesign": voices.instructions and not voices.speakers,
+        }
+        if task and not able[task]:
+            message = (
+                f"task_type is {task}, but {self._tts.name} is not such a model. Leave it out."
+            )
+            raise ApiError(400, "invalid_value", message, "task_type")
+
     def register(self, name: str, clip: bytes, text: str | None, consent: str) -> dict[str, Any]:
-        """`clip` may be a voice file too."""
-        if not (cloning := self._manifest.cloning):
-            raise ApiError(400, "invalid_value", CANNOT_CLONE, "audio_sample")
-        is_voice_file = clip[4:10] == b'\0\0\0\0{"'  # a header's length, and then its JSON
-        if not (is_voice_file or cloning.has_speaker_vector or (text and text.strip())):
-            message = "This model needs what the clip says, in the field ref_text."
-            raise ApiError(400, "missing_parameter", message, "ref_text")
         self._check_name(name := name.strip())
-        if is_voice_file:
-            voice = self._read_upload(clip)
-        else:
-            longest = cloning.max_samples / cloning.sample_rate
-            voice = self._tts.clone(decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES), text)
+        voice = self._clone(clip, text, "audio_sample")
         # This raises if the clip leaves no room to speak.
         self._tts.open("Hello.", voice=voice)
         record, path = _Record(name, int(time.time()), consent), self._record(name)
@@ -131,6 +147,18 @@ class Voices:
             path.unlink(missing_ok=True)
             path.with_suffix(".voice").unlink(missing_ok=True)
         return {"id": path.stem, "object": "audio.voice.deleted", "deleted": True}
+
+    def _clone(self, clip: bytes, text: str | None, field: str) -> Voice:
+        """`clip` may be a voice file too."""
+        if not (cloning := self._manifest.cloning):
+            raise ApiError(400, "invalid_value", CANNOT_CLONE, field)
+        if clip[4:10] == b'\0\0\0\0{"':  # a header's length, and then its JSON
+            return self._read_upload(clip)
+        if not (cloning.has_speaker_vector or (text and text.strip())):
+            message = "This model needs what the clip says, in the field ref_text."
+            raise ApiError(400, "missing_parameter", message, "ref_text")
+        longest = cloning.max_samples / cloning.sample_rate
+        return self._tts.clone(decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES), text)
 
     def _check_name(self, name: str) -> None:
         key = _key(name)
@@ -162,17 +190,23 @@ class Voices:
         for path in self._top.glob("*.voice"):
             try:
                 self._tts.load_voice(path)
-            except InputError as error:
+            except (InputError, OSError) as error:
                 warn_once(f"{path.name} is not served. {error}")
             else:
                 found[_key(path.stem)] = path
         return found
 
-    def _load(self, path: Path) -> Voice:
-        try:
-            return self._tts.load_voice(path)
-        except InputError as error:  # not the client's fault, nor its business where the file is
-            raise TalkportError(str(error)) from error
+    def _load(self, path: Path) -> Voice | None:
+        """None if it has just been deleted."""
+        for _ in range(2):  # it may have been made again too
+            try:
+                return self._tts.load_voice(path)
+            except (InputError, OSError) as error:
+                if not path.exists():
+                    return None
+                failure = error
+        # It is not the client's fault, nor its business where the file is.
+        raise TalkportError(str(failure)) from failure
 
     def _record(self, name: str) -> Path:
         key = _key(name)

@@ -16,6 +16,7 @@ from websockets.exceptions import ConnectionClosed
 
 from tests.serving.http_server import (
     KEY,
+    LIVE,
     PATIENCE,
     assert_same_audio,
     eventually,
@@ -60,13 +61,30 @@ def test_a_full_server_answers_429_and_recovers(server, tts):
         assert server.metric("talkport_queued_requests") == 0
         patient = start_request(server)
         eventually(lambda: server.metric("talkport_queued_requests") == 1)
-        for _ in range(3):
-            stack.enter_context(server.connect())
-        with pytest.raises(openai.RateLimitError, match="8 requests open"):
-            server.client.models.list()
     assert_same_audio(samples(patient.getresponse().read()), library(tts))
     patient.close()
     server.wait_until_idle()
+
+
+@pytest.mark.parametrize("kind", ["realtime", "live", "started"])
+def test_idle_sockets_crowd_out_only_each_other(server, tts, kind):
+    def idle_socket():
+        socket = stack.enter_context(server.connect("/v1/realtime" if kind == "realtime" else LIVE))
+        if kind == "started":
+            send(socket, "speech.start", text_timeout=300)
+        socket.ping().wait(PATIENCE)
+        server.wait_until_idle()
+        return socket
+
+    with ExitStack() as stack:
+        oldest, second, *_ = [idle_socket() for _ in range(8 + 1)]
+        with pytest.raises(ConnectionClosed, match="1013"):
+            list(iter(lambda: oldest.recv(PATIENCE), None))
+        assert_same_audio(samples(server.speak().content), library(tts))
+        assert second.ping().wait(PATIENCE)
+        with server.live(OPENING) as live:
+            assert isinstance(live.recv(PATIENCE), bytes)
+            assert server.metric("talkport_open_requests") == 1
 
 
 def test_metrics_count_what_happened(server, tts):
@@ -143,7 +161,10 @@ def test_with_no_queue_a_full_server_refuses_and_counts_it(bundle, tmp_path):
             with pytest.raises(openai.RateLimitError, match="queue of 0"):
                 server.speak()
             eventually(lambda: server.metric("talkport_open_requests") == ROWS)
-            stack.enter_context(server.connect())
+            upload = http.client.HTTPConnection(server.address, timeout=PATIENCE)
+            upload.request("POST", SPEECH, headers=server.headers | {"Content-Length": "9"})
+            stack.callback(upload.close)
+            eventually(lambda: server.metric("talkport_open_requests") == ROWS + 1)
             with pytest.raises(openai.RateLimitError, match="5 requests open"):
                 server.speak()
         assert server.metric("talkport_speeches_total", outcome="busy") == 2

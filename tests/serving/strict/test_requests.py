@@ -78,7 +78,7 @@ def test_voices_and_models_are_listed(server, tts):
         ({"speed": 5}, None, "speed is 5.* 0.25 to 4"),
         ({"response_format": "wma"}, "response_format", "wma.*mp3.*opus"),
         ({"pitch": 2}, "pitch", "no field .*seed"),
-        ({"ref_audio": __file__}, "ref_audio", "no field"),
+        ({"ref_audio": __file__}, "ref_audio", "reads no files"),
         ({"voice": __file__}, "voice", "Unknown voice .*default, "),
         ({"voice": {"id": "default", "path": "x"}}, "voice", "must be a valid string"),
         ({"voice": "\ud800"}, "voice", "voice"),
@@ -109,6 +109,10 @@ def test_what_cannot_be_honoured_is_refused(server, fields, param, message):
 def test_broken_json_is_refused(server, body):
     reply = server.http.post(SPEECH, content=body)
     assert (reply.status_code, reply.json()["error"]["code"]) == (400, "invalid_json")
+
+
+def test_a_body_may_be_large_only_by_a_clip(server):
+    assert server.http.post(SPEECH, json=BODY | {"x": [0] * 100_000}).status_code == 413
 
 
 def test_other_mistakes_get_errors_of_the_same_shape(server):

@@ -3,83 +3,104 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from fastapi import WebSocket, WebSocketDisconnect, status
+from fastapi import WebSocket, WebSocketDisconnect
 from starlette.requests import ClientDisconnect
 from starlette.websockets import WebSocketState
 
 from talkport import FLUSH
 from talkport.runtime.serving.http.errors import ApiError, api_error
 from talkport.runtime.serving.http.fields import read_json
-from talkport.runtime.serving.http.realtime.config import RealtimeFields, describe, text_of, updated
+from talkport.runtime.serving.http.realtime.config import RealtimeFields, describe, updated
+from talkport.runtime.serving.http.realtime.conversation import (
+    Conversation,
+    Item,
+    Message,
+    read_message,
+)
 from talkport.runtime.serving.http.realtime.turn import Turn, new_id
-from talkport.runtime.serving.http.responses import first_to_end, receive_message
+from talkport.runtime.serving.http.responses import CLOSE_CODES, first_to_end, receive_message
+from talkport.runtime.serving.http.seats import Seat
 from talkport.runtime.serving.http.speaking import SpeechService
 
 Event = Mapping[str, Any]
 
-_TURNS_AHEAD, _TURNS_KEPT = 16, 64  # that may wait to be spoken, and that may still be truncated
-_POLL_SECONDS = 0.1
+_TURNS_AHEAD = 16  # that may wait to be spoken
+_NOTHING_TO_SAY = (
+    "This server says only the text that it is given, and instructions only set how. "
+    "Add a user's message with conversation.item.create, or put one in response.input."
+)
+_KINDS = {dict: "an object", list: "a list", str: "a text", int | float: "a number"}
 
 
 class RealtimeSession:
     """One connection. Its turns are spoken one after another."""
 
-    def __init__(
-        self, socket: WebSocket, service: SpeechService, draining: Callable[[], bool]
-    ) -> None:
-        self._socket, self._service, self._draining = socket, service, draining
+    def __init__(self, socket: WebSocket, service: SpeechService) -> None:
+        self._socket, self._service = socket, service
+        self._seat: Seat = socket.scope["seat"]
         self._id, self._fields = new_id("sess"), RealtimeFields(response_format="pcm")
-        self._unspoken: dict[str, str] = {}  # the texts of items, by id
+        self._conversation = Conversation()
         self._turns: collections.deque[Turn] = collections.deque()  # the first is being spoken
-        self._recent: collections.deque[Turn] = collections.deque(maxlen=_TURNS_KEPT)
         self._open: Turn | None = None  # whose text is still arriving
+        self._open_settings: Event = {}
         self._turn_added = asyncio.Event()
-        self._handlers = {
-            "session.update": self._update,
-            "conversation.item.create": self._create_item,
-            "conversation.item.delete": self._delete_item,
-            "conversation.item.truncate": self._truncate,
-            "response.create": self._respond,
-            "response.cancel": self._cancel,
-            "input_text_buffer.append": self._append,
-            "input_text_buffer.flush": self._flush,
-            "input_text_buffer.commit": self._commit,
+        self._handlers = {  # with the fields that each takes
+            "session.update": (self._update, "session"),
+            "conversation.item.create": (self._create_item, "item previous_item_id"),
+            "conversation.item.retrieve": (self._retrieve_item, "item_id"),
+            "conversation.item.delete": (self._delete_item, "item_id"),
+            "conversation.item.truncate": (self._truncate, "item_id content_index audio_end_ms"),
+            "response.create": (self._respond, "response"),
+            "response.cancel": (self._cancel, "response_id"),
+            "input_text_buffer.append": (self._append, "text response"),
+            "input_text_buffer.flush": (self._flush, "text response"),
+            "input_text_buffer.commit": (self._commit, "text response"),
         }
 
     async def run(self) -> None:
         with contextlib.suppress(WebSocketDisconnect, ClientDisconnect, ApiError):
             offered = self._socket.scope.get("subprotocols", ())
             await self._socket.accept("realtime" if "realtime" in offered else None)
+            self._seat.end_job()
             await self._emit("session.created", session=self._describe())
-            await first_to_end(self._listen(), self._speak_until_drained())
-            await self._socket.close(status.WS_1012_SERVICE_RESTART)
+            why = await first_to_end(self._listen(), self._speak(), self._seat.dismissal())
+            await self._socket.close(CLOSE_CODES[why.status], str(why))
 
     async def _listen(self) -> NoReturn:
         while True:
             message, event = await receive_message(self._socket), {}
             try:
-                event = read_json(message)
-                if not (handle := self._handlers.get(str(event.get("type")))):
-                    advice = f"This server only speaks, and takes: {', '.join(self._handlers)}."
-                    raise ApiError(400, "invalid_event", advice, "type")
-                await handle(event)
+                await self._handle(event := read_json(message))
             except Exception as error:
                 cause = {"event_id": event.get("event_id")}
                 await self._emit("error", error=api_error(error).fields | cause)
 
-    async def _speak_until_drained(self) -> None:
-        while self._turns or not self._draining():
-            if self._turns:
-                await self._turns[0].run(self._service)
+    async def _handle(self, event: Event) -> None:
+        if (kind := str(event.get("type"))) not in self._handlers:
+            advice = f"This server only speaks, and takes: {', '.join(self._handlers)}."
+            raise ApiError(400, "invalid_event", advice, "type")
+        handle, names = self._handlers[kind]
+        taken = "type", "event_id", *names.split()
+        for name, value in event.items():
+            if name not in taken and value is not None:  # it might be words left unsaid
+                advice = f"{kind} has no field {name[:60]!a}. These are taken: {', '.join(taken)}."
+                raise ApiError(400, "unknown_parameter", advice, name)
+        await handle(event)
+
+    async def _speak(self) -> NoReturn:
+        while True:
+            await self._turn_added.wait()
+            self._turn_added.clear()
+            while self._turns:
+                turn = self._turns[0]
+                await turn.run(self._service, functools.partial(self._announce, turn))
                 self._turns.popleft()
-            else:
-                self._turn_added.clear()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._turn_added.wait(), _POLL_SECONDS)
+                self._seat.end_job()
 
     async def _emit(self, kind: str, **fields: Any) -> None:
         if self._socket.application_state is WebSocketState.CONNECTED:
@@ -87,6 +108,11 @@ class RealtimeSession:
                 await self._socket.send_text(
                     json.dumps({"type": kind, "event_id": new_id("event"), **fields})
                 )
+
+    async def _announce(self, item: Item, kind: str) -> None:
+        if item in self._conversation.items:
+            before = self._conversation.id_before(item)
+            await self._emit(kind, item=item.describe(), previous_item_id=before)
 
     def _describe(self) -> dict[str, Any]:
         model = self._service.tts.name
@@ -96,39 +122,57 @@ class RealtimeSession:
 
     async def _update(self, event: Event) -> None:
         fields = self._overridden(_field(event, "session", dict))
-        ignored = await asyncio.to_thread(self._service.check, fields)
+        self._seat.begin_job(refusable=False)  # or the next turn would have the wrong voice
+        try:
+            ignored = await self._service.check(fields)
+        finally:
+            self._seat.end_job()
         self._fields = fields
         await self._emit("session.updated", session=self._describe(), ignored=sorted(set(ignored)))
 
     async def _create_item(self, event: Event) -> None:
-        given = _field(event, "item", dict)
-        text, name = text_of(given), str(given.get("id") or new_id("item"))[:64]
-        self._check_text(sum(len(earlier) + 1 for earlier in self._unspoken.values()) + len(text))
-        self._unspoken[name] = text
-        item = given | {"id": name, "object": "realtime.item", "status": "completed"}
-        await self._emit("conversation.item.added", item=item)
-        await self._emit("conversation.item.done", item=item)
+        item = read_message(_field(event, "item", dict))
+        if item.pending:
+            waiting = sum(len(other.text) + 1 for other in self._conversation.pending)
+            self._check_text(waiting + len(item.text))
+        self._conversation.add(item, event.get("previous_item_id"))
+        await self._announce(item, "conversation.item.added")
+        await self._announce(item, "conversation.item.done")
+
+    async def _retrieve_item(self, event: Event) -> None:
+        await self._emit("conversation.item.retrieved", item=self._item(event).describe())
 
     async def _delete_item(self, event: Event) -> None:
-        self._unspoken.pop(name := _field(event, "item_id", str), None)
-        await self._emit("conversation.item.deleted", item_id=name)
+        self._conversation.items.remove(item := self._item(event))
+        await self._emit("conversation.item.deleted", item_id=item.item_id)
 
     async def _truncate(self, event: Event) -> None:
-        name, end = _field(event, "item_id", str), _field(event, "audio_end_ms", int)
-        if not (turn := next((turn for turn in self._recent if turn.item_id == name), None)):
-            raise ApiError(400, "invalid_value", "No recent response has that item.", "item_id")
-        place = {"item_id": name, "content_index": 0, "audio_end_ms": end}
-        await self._emit(
-            "conversation.item.truncated", **place, transcript=turn.heard_by(end / 1000)
-        )
+        turn, end = self._item(event), _field(event, "audio_end_ms", int | float)
+        if not isinstance(turn, Turn) or event.get("content_index"):
+            message = "Only a response's audio can be truncated, at the content_index 0."
+            raise ApiError(400, "invalid_value", message, "item_id")
+        turn.truncate(end)
+        place = {"item_id": turn.item_id, "content_index": 0, "audio_end_ms": round(end)}
+        await self._emit("conversation.item.truncated", **place, transcript=turn.text)
+
+    def _item(self, event: Event) -> Item:
+        return self._conversation.find(_field(event, "item_id", str), "item_id")
 
     async def _respond(self, event: Event) -> None:
-        given = _field(event, "response", dict, {})
+        given, items = (
+            dict(_field(event, "response", dict, {})),
+            list[Item](self._conversation.pending),
+        )
         if given.get("input") is not None:
-            self._begin(given, "\n\n".join(map(text_of, _field(given, "input", list))))
-        else:
-            self._begin(given, "\n\n".join(self._unspoken.values()))
-            self._unspoken.clear()
+            items = list(map(self._conversation.read_input, _field(given, "input", list)))
+        if not (items := [item for item in items if item.role != "system"]):
+            raise ApiError(400, "invalid_value", _NOTHING_TO_SAY, "response.input")
+        texts = {item: item.text for item in set(items)}  # it may refer to one many times
+        self._check_text(sum(len(texts[item]) for item in items))
+        self._begin(given | {"input": None}, "\n\n".join(map(texts.__getitem__, items)))
+        for item in items:
+            if isinstance(item, Message):
+                item.pending = False
 
     async def _cancel(self, event: Event) -> None:
         """Without a response's id, all that have not ended."""
@@ -142,31 +186,40 @@ class RealtimeSession:
             turn.cancel()
 
     async def _append(self, event: Event) -> None:
-        text = _field(event, "text", str)
-        self._check_text(len(text) + (self._open.characters if self._open else 0))
-        self._open = self._open or self._begin(_field(event, "response", dict, {}), None)
-        self._open.add(text)
+        self._write(event, _field(event, "text", str))
 
     async def _flush(self, event: Event) -> None:
-        if self._open:
-            self._open.add(FLUSH)
+        if (text := _field(event, "text", str, "")) or self._open:
+            self._write(event, text).add(FLUSH)
 
     async def _commit(self, event: Event) -> None:
-        turn, self._open = (
-            self._open or self._begin(_field(event, "response", dict, {}), None),
-            None,
-        )
-        turn.add(None)
+        self._write(event, _field(event, "text", str, "")).add(None)
+        self._open = None
+
+    def _write(self, event: Event, text: str) -> Turn:
+        """To the open turn, which it opens if need be."""
+        given = _field(event, "response", dict, {})
+        self._check_text(len(text) + (self._open.characters if self._open else 0))
+        if not self._open:
+            self._open, self._open_settings = self._begin(given, None), given
+        elif given and given != self._open_settings:
+            message = "The open turn began with another response object. Commit that turn first."
+            raise ApiError(400, "invalid_value", message, "response")
+        self._open.add(text)
+        return self._open
 
     def _begin(self, given: Event, text: str | None) -> Turn:
         self._check_text(len(text or ""))
-        if self._draining():
-            raise ApiError(503, "shutting_down", "The server is shutting down.")
         if len(self._turns) > _TURNS_AHEAD:
             raise ApiError(429, "server_busy", f"{_TURNS_AHEAD} responses are waiting already.")
+        if (conversation := given.get("conversation")) not in (None, "auto", "none"):
+            message = "conversation must be auto or none."
+            raise ApiError(400, "invalid_value", message, "response.conversation")
         turn = Turn(self._overridden(given), self._emit, text, given.get("metadata"))
+        self._seat.begin_job()
         self._turns.append(turn)
-        self._recent.append(turn)
+        if conversation != "none":
+            self._conversation.add(turn)
         self._turn_added.set()
         return turn
 
@@ -177,9 +230,8 @@ class RealtimeSession:
         self._service.settings.limits.check_text(characters, "text")
 
 
-def _field(event: Event, name: str, kind: type, default: Any = None) -> Any:
+def _field(event: Event, name: str, kind: Any, default: Any = None) -> Any:
     value = default if event.get(name) is None else event[name]
     if not isinstance(value, kind):
-        wanted = {dict: "an object", list: "a list", str: "a text", int: "a whole number"}[kind]
-        raise ApiError(400, "invalid_value", f"{name} must be {wanted}.", name)
+        raise ApiError(400, "invalid_value", f"{name} must be {_KINDS[kind]}.", name)
     return value
