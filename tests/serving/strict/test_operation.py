@@ -157,6 +157,7 @@ def test_with_no_queue_a_full_server_refuses_and_counts_it(bundle, tmp_path):
         bundle, tmp_path, "--max-queue=0", "--max-requests=5", program=KEEPING_ROWS
     ) as server:
         with ExitStack() as stack:
+            line = stack.enter_context(server.connect("/v1/realtime"))
             hold_every_row(server, stack)
             with pytest.raises(openai.RateLimitError, match="queue of 0"):
                 server.speak()
@@ -167,7 +168,11 @@ def test_with_no_queue_a_full_server_refuses_and_counts_it(bundle, tmp_path):
             eventually(lambda: server.metric("talkport_open_requests") == ROWS + 1)
             with pytest.raises(openai.RateLimitError, match="5 requests open"):
                 server.speak()
-        assert server.metric("talkport_speeches_total", outcome="busy") == 2
+            send(line, "input_text_buffer.append", text="Hello")
+            events = (json.loads(message) for message in line)
+            done = next(event for event in events if event["type"] in ("response.done", "error"))
+            assert "5 requests open" in done["response"]["status_details"]["error"]["message"]
+        assert server.metric("talkport_speeches_total", outcome="busy") == 3
 
 
 def test_probes_fail_once_the_worker_has_died(bundle, tmp_path):

@@ -159,10 +159,8 @@ class RealtimeSession:
         return self._conversation.find(_field(event, "item_id", str), "item_id")
 
     async def _respond(self, event: Event) -> None:
-        given, items = (
-            dict(_field(event, "response", dict, {})),
-            list[Item](self._conversation.pending),
-        )
+        given = _field(event, "response", dict, {})
+        items: list[Item] = [*self._conversation.pending]
         if given.get("input") is not None:
             items = list(map(self._conversation.read_input, _field(given, "input", list)))
         if not (items := [item for item in items if item.role != "system"]):
@@ -216,7 +214,13 @@ class RealtimeSession:
             message = "conversation must be auto or none."
             raise ApiError(400, "invalid_value", message, "response.conversation")
         turn = Turn(self._overridden(given), self._emit, text, given.get("metadata"))
-        self._seat.begin_job()
+        try:
+            self._seat.begin_job()
+        except ApiError as error:
+            if error.code != "server_busy":
+                raise
+            turn.refusal = error  # of all its text, or a later piece might be spoken alone
+            self._seat.begin_job(refusable=False)
         self._turns.append(turn)
         if conversation != "none":
             self._conversation.add(turn)

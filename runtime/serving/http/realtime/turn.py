@@ -40,6 +40,7 @@ class Turn:
     def __init__(self, fields: RealtimeFields, emit: Emit, text: str | None, metadata: Any) -> None:
         self.id, self.item_id = new_id("resp"), new_id("item")
         self.characters = len(text or "")
+        self.refusal: ApiError | None = None  # with which it fails in its turn
         self._fields, self._emit, self._metadata = fields, emit, metadata
         self._cancelled = asyncio.Event()
         self._speaking = Speaking(fields, self._audio, text, on_sentence=self._sentence)
@@ -88,6 +89,9 @@ class Turn:
         )
         status, details = "completed", dict[str, Any]()
         try:
+            if self.refusal:
+                service.metrics.note_outcome(self.refusal.outcome)
+                raise self.refusal
             done = await service.speak(self._speaking, self._until_cancelled)
             if done["finish_reason"] == "max_frames":
                 status, details = "incomplete", {"reason": "max_output_tokens"}
