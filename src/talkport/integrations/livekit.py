@@ -122,6 +122,7 @@ class _Stream(tts.SynthesizeStream):
             raise APIConnectionError("The connection to talkport was lost.") from error
         except BaseException:  # a barge-in too
             sending.cancel()
+            receiving.cancel()
             with contextlib.suppress(ConnectionClosed):
                 await socket.send(json.dumps({"type": "response.cancel"}))
             raise
