@@ -222,6 +222,7 @@ class Synthesizer:
         tool_choice: str = "auto",
         parallel_tool_calls: bool = True,
         stop: str | Sequence[str] | None = None,
+        prompt_cache_key: str | None = None,
     ) -> Chat:
         """For Qwen3-Omni with its thinker: the reply's text and audio, as they are made.
 
@@ -237,6 +238,7 @@ class Synthesizer:
             tool_choice: "auto", or "none" to keep the tools from the model.
             parallel_tool_calls: If false, the reply ends with its first call.
             stop: The reply ends before the first of these texts.
+            prompt_cache_key: Only chats with the same one share their computed turns.
         """
         if self._thinker is None:
             raise InputError(NO_THINKER)
@@ -253,6 +255,7 @@ class Synthesizer:
             tool_choice=tool_choice,
             parallel_tool_calls=parallel_tool_calls,
             stop=stop,
+            prompt_cache_key=prompt_cache_key,
         )
 
     def clone(self, clip: Clip, text: str | None = None, *, raw: bool = False) -> Voice:

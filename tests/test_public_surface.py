@@ -27,7 +27,7 @@ SAMPLING = (
 )
 SPEECH_FIELDS = (
     "model voice instructions response_format plain speed language layout sample_rate max_frames "
-    "pronounce pauses normalize fresh_voice " + SAMPLING
+    "pronounce pauses normalize fresh_voice ref_audio ref_text task_type " + SAMPLING
 )
 OPTIONS = (
     "*speaker *language *instruct *voice *ref_audio *ref_text *layout *sampling *max_frames "
@@ -141,7 +141,7 @@ def test_python_attributes(bundles, tmp_path):
         (
             talkport.Synthesizer.chat,
             "messages *speaker *speech *audio_in_video *sampling *max_tokens *max_frames "
-            "*read_media *tools *tool_choice *parallel_tool_calls *stop",
+            "*read_media *tools *tool_choice *parallel_tool_calls *stop *prompt_cache_key",
         ),
         (talkport.Synthesizer.clone, "clip text *raw"),
         (talkport.Speech.save, "path *sample_rate *format"),
@@ -195,7 +195,7 @@ def test_json_reports(bundle):
 
 
 def test_routes():
-    routes = make_app(*(mock.MagicMock() for _ in range(5))).routes
+    routes = make_app(*(mock.MagicMock() for _ in range(4))).routes
     assert {f"{m} {r.path_format}" for r in routes for m in getattr(r, "methods", ["WS"])} == {
         "POST /v1/audio/speech",
         "POST /v1/chat/completions",
@@ -227,7 +227,7 @@ def test_request_fields():
             ChatRequest.model_fields,
             "messages model modalities audio stream stream_options max_tokens "
             "max_completion_tokens seed temperature top_k top_p greedy audio_in_video speaker "
-            "user n tools tool_choice parallel_tool_calls stop response_format",
+            "user n tools tool_choice parallel_tool_calls stop response_format prompt_cache_key",
         ),
         (
             INPUTS,

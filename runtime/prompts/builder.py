@@ -14,7 +14,7 @@ from talkport.runtime.prompts.layout import NO_TEXT, MoreText, Prompt, PromptInp
 from talkport.runtime.prompts.table import TextTable
 from talkport.runtime.text.checks import BASE_SECONDS, BUDGET, check_text
 from talkport.runtime.text.cleaning import clean
-from talkport.runtime.text.languages import language_name
+from talkport.runtime.text.languages import language_code, language_name
 from talkport.runtime.text.packed import PackedTokenizer
 from talkport.runtime.text.segments import TextSegment
 from talkport.runtime.text.tags import Tags
@@ -49,7 +49,9 @@ class PromptBuilder:
             ignore("This model takes no instructions", "the instruction", "instructions")
             instruct = ""
         if language is not None and len(voices.languages) == 1:
-            if language.strip().casefold() != voices.languages[0] and not options.normalize:
+            invented_for = reference and reference.language
+            used = options.normalize or (invented_for and invented_for == language_code(language))
+            if language.strip().casefold() != voices.languages[0] and not used:
                 ignore("This model goes by the text", "the language", "language")
             language = None
         return PromptInputs(

@@ -65,6 +65,7 @@ class Prompt:
     codec_start: int = 0  # frames that the codec goes on from, and its state after them
     codec_state: dict[str, Array] = field(default_factory=dict)
     shared_earlier: tuple[int, ...] = ()  # what `shared` was at a conversation's earlier turns
+    scope: bytes = b""  # only prompts of one scope share a prefix
     # float32 [tokens, 3]: each one's position less its slot, which only pictures make differ
     shift: Array = field(default_factory=lambda: np.zeros((1, 3), np.float32))
 

@@ -28,6 +28,7 @@ class Reference:
     codes: Array  # int32 [frames, codebooks]
     speaker: Array | None = None  # float32 [talker width]
     codec_state: dict[str, Array] = field(default_factory=dict)  # after `codes`, if it goes on too
+    language: str | None = None  # the code of the one that it was invented for
 
 
 class _Header(msgspec.Struct):
