@@ -60,7 +60,7 @@ class Level:
 
 def summarize(
     replies: Sequence[Reply],
-    seconds: float,
+    throughput: float,
     *,
     streams: int | None = None,
     rate: float | None = None,
@@ -77,7 +77,7 @@ def summarize(
         first_audio_ms=_percentiles([clock.first_audio or 0 for clock in finished]),
         gapless_start_ms=_percentiles([clock.gapless_start for clock in finished]),
         underruns=sum(clock.underruns for clock in finished),
-        throughput=sum(clock.delivered for clock in finished) / seconds,
+        throughput=throughput,
         errors=dict(Counter(r.error for r in replies if r.error).most_common(_MOST_ERRORS)),
         kept=goal.is_kept(replies) if goal else None,
     )

@@ -17,7 +17,7 @@ Speak = Callable[[str, Callable[[float], None]], Awaitable[None]]
 
 SILENCE_SECONDS = 60  # after which a request has failed
 _RETRY_SECONDS = 1
-_RAMP = 0.2  # of a level's time. Listeners who all came at once would measure a burst.
+_JOINING_SECONDS = 1
 _TICK_SECONDS = 0.1
 _MOST_LAG_SECONDS = 0.05
 
@@ -29,6 +29,7 @@ class Traffic:
         self, speak: Speak, texts: Sequence[str], seconds: float, progress: Progress
     ) -> None:
         self._speak, self._texts, self._seconds, self._progress = speak, texts, seconds, progress
+        self._received = 0.0  # seconds of audio
 
     async def warm_up(self) -> None:
         self._progress("Warming up")
@@ -51,19 +52,26 @@ class Traffic:
         return summarize(*await self._watch(f"Rate {rate:g}", [arrive()]), rate=rate)
 
     async def listeners(self, count: int, goal: Goal | None = None) -> Level:
-        """Each asks again when its speech has been played, so `count` streams are always live."""
+        """Each asks again when its speech has been played, so `count` streams are always live.
+
+        They join quickly, or the server would get ahead, and hide for long that it is too slow.
+        That is a burst, so first requests are not counted. Each listener skips another share of
+        what remains to be played of its first speech, which spreads the later requests.
+        """
         texts, loop = _shuffled(self._texts), asyncio.get_running_loop()
         end = loop.time() + self._seconds
 
-        async def listen(wait: float) -> list[Reply]:
+        async def listen(place: float) -> list[Reply]:
+            await asyncio.sleep(place * _JOINING_SECONDS)
+            wait = place * _time_to_next(await self._request(next(texts)))
             replies: list[Reply] = []
             while not replies or loop.time() + wait < end:
                 await asyncio.sleep(wait)
                 replies.append(reply := await self._request(next(texts)))
-                wait = _RETRY_SECONDS if reply.error else reply.clock.buffered
+                wait = _time_to_next(reply)
             return replies
 
-        crowd = [listen(_RAMP * self._seconds * i / count) for i in range(count)]
+        crowd = [listen(i / count) for i in range(count)]
         return summarize(*await self._watch(f"Streams {count}", crowd), streams=count, goal=goal)
 
     async def sweep(self, goal: Goal, most: int, tell: Callable[[Level], None]) -> list[Level]:
@@ -83,6 +91,7 @@ class Traffic:
         def hear(seconds: float) -> None:
             if seconds:
                 clock.deliver(seconds)
+                self._received += seconds
                 silence.reschedule(loop.time() + SILENCE_SECONDS)
 
         try:
@@ -98,9 +107,9 @@ class Traffic:
     async def _watch(
         self, name: str, senders: Sequence[Awaitable[list[Reply]]]
     ) -> tuple[list[Reply], float]:
-        """All their replies, and the seconds that those took."""
+        """All their replies, and the seconds of audio that came in a second."""
         loop, advance = asyncio.get_running_loop(), self._progress(name)
-        start, lags = loop.time(), []
+        start, lags, self._received = loop.time(), [], 0
 
         async def tick() -> None:
             while True:
@@ -119,7 +128,11 @@ class Traffic:
                 f"This command itself ran up to {1000 * max(lags):.0f} ms late, and its figures "
                 "include that. Give it a core of its own."
             )
-        return replies, max(loop.time() - start, self._seconds)
+        return replies, self._received / max(loop.time() - start, self._seconds)
+
+
+def _time_to_next(reply: Reply) -> float:
+    return _RETRY_SECONDS if reply.error else reply.clock.buffered
 
 
 def _shuffled(texts: Sequence[str]) -> Iterator[str]:

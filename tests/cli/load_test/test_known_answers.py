@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 import math
+import re
 import wave
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from talkport.cli.load_test.texts import MIXED
 from talkport.cli.main import talkport
 from talkport.runtime.audio import clock
 from tests.cli.load_test.mock import (
@@ -59,18 +61,18 @@ def all_at(ms):
 
 def test_a_server_at_half_speed_runs_dry_after_every_word(report):
     server = paced(0.25, 2 * WORD_SECONDS)
-    # A request lasts 0.25 + 4 * 0.8 s, and its last word 0.4 s more. The third starts at 7.7 s.
+    # A request lasts 0.25 + 4 * 0.8 s, and its last word 0.4 s more. The first is not counted.
     (level,) = report(server, FIVE_WORDS, "--duration=10")["levels"]
-    assert (level["requests"], level["underruns"], level["failed"]) == (3, 3 * 4, 0)
+    assert (level["requests"], level["underruns"], level["failed"]) == (2, 2 * 4, 0)
     assert level["first_audio_ms"] == all_at(250)
     assert level["gapless_start_ms"] == all_at(250 + 4 * 400)
-    assert level["throughput"] == pytest.approx(3 * 2 / (7.7 + 3.45))
+    assert level["throughput"] == pytest.approx(3 * 2 / (3 * 3.45 + 0.4))
 
 
-def test_percentiles_are_of_all_requests_but_the_warm_up(report):
+def test_percentiles_are_of_all_requests_but_the_warm_up_and_each_listeners_first(report):
     async def answer(request, response):
-        number = len(server.requests) - 1
-        await asyncio.sleep(number / 1000 if number else 20)
+        number = len(server.requests) - 101
+        await asyncio.sleep(number / 1000 if number > 0 else 20)
         response.start()
         response.send_word()
 
@@ -127,19 +129,25 @@ def test_a_sweep_finds_the_speed_of_a_server_that_takes_everyone(report):
     assert four["first_audio_ms"]["p99"] <= 4 * 400 / 3.2 + 0.01
 
 
+def test_a_short_run_does_not_pass_a_server_that_is_slowly_falling_behind(report):
+    """In the long run, a listener needs all of its speech in that time plus the latency."""
+    speed, speech = 21.5, WORD_SECONDS * np.mean([len(text.split()) for text in MIXED])
+    found = report(with_one_processor(speed), "--max-latency=0.5", "--duration=15")
+    assert 0.95 * speed < found["most_streams"] <= speed * (speech + 0.5) / speech
+
+
 @pytest.mark.parametrize(("percentile", "most"), [(50, "2 or more"), (90, "0")])
 def test_failures_count_as_late(bench, percentile, most):
     async def answer(request, response):
         response.start()
         response.send_word()
-        if len(server.requests) % 4 == 0:
+        if request.words > 20:  # two texts of the ten
             raise ConnectionError
 
-    server = Server(answer)
-    sweep = "--max-latency=1", "--max-streams=2", "--duration=5", f"--percentile={percentile}"
-    _, out, _ = bench(server, *sweep)
+    sweep = "--max-latency=1", "--max-streams=2", "--duration=20", f"--percentile={percentile}"
+    _, out, _ = bench(Server(answer), *sweep)
     *_, failures, verdict = out.splitlines()
-    assert failures.startswith(f"{len(server.requests) // 4} x The answer broke off: ")
+    assert re.match(r"\d+ x The answer broke off: ", failures)
     assert verdict.startswith(f"Live streams: {most}, with a gapless start within 1000 ms")
 
 
@@ -150,7 +158,7 @@ def test_the_table_and_the_curve_show_each_level(bench, tmp_path):
     assert [(row[0], row[-1]) for row in rows] == list(
         zip("1234", ["kept", "kept", "missed", "missed"], strict=True)
     )
-    assert " ".join(rows[0][1:-2]) == "5 0 0 0 100 / 100 / 100 100 / 100 / 100"
+    assert " ".join(rows[0][1:-2]) == "4 0 0 0 100 / 100 / 100 100 / 100 / 100"
     assert "Streams 3: missed the goal." in progress
 
     *_, goal, _, gapless = ElementTree.parse(tmp_path / "a.svg").findall("{*}polyline")
@@ -191,7 +199,7 @@ def test_a_wavs_header_gives_its_rate_and_is_not_audio(report, piece):
         response.send(samples)
 
     (level,) = report(Server(answer), "--duration=1")["levels"]
-    assert (level["first_audio_ms"], level["throughput"]) == (all_at(500), pytest.approx(3))
+    assert (level["first_audio_ms"], level["throughput"]) == (all_at(500), pytest.approx(2 * 3))
 
 
 def test_the_requests_carry_what_was_given(report, tmp_path, monkeypatch):
@@ -208,11 +216,12 @@ def test_the_requests_carry_what_was_given(report, tmp_path, monkeypatch):
     fields = "--field=sample_rate=12000", "--field", "language = de", '--field=pronounce={"a":"b"}'
     options = "--model=m", "--voice=7", "--sentences", lines, "--duration=5", *fields
     (level,) = report(server := paced(0.1, 0), *options)["levels"]
+    words = sum(request.words for request in server.requests[1:])
+    assert level["throughput"] == pytest.approx(words * 2 * WORD_SECONDS / 5, rel=0.03)
     assert {request.fields.pop("input") for request in server.requests} == {'Déjà, "vu".', "你好。"}
     given = {"model": "m", "voice": "7", "language": "de", "pronounce": {"a": "b"}}
     assert server.requests[-1].fields == usual | given | {"sample_rate": 12000}
     assert "Authorization: Bearer sésame\r\n" in server.requests[-1].head
-    assert level["requests"] == 4  # at half the rate, two of them take 2.6 s
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,11 @@ def test_the_counts_are_the_servers_own(server):
         return [server.metric("talkport_speeches_total", outcome=name) for name in outcomes]
 
     finished, busy = count()
-    result = bench(server, "--concurrency=20", "--duration=0.01", "--json")
+    result = bench(server, "--rate=1000", "--duration=0.02", "--json")
     (level,) = json.loads(result.stdout)["levels"]
-    assert (level["requests"], level["failed"]) == (20, 0)
-    assert count() == [finished + 1 + 20 - level["refused"], busy + level["refused"]]
-    assert 0 < level["refused"] < 20
+    assert level["failed"] == 0
+    assert count() == [finished + 1 + level["requests"] - level["refused"], busy + level["refused"]]
+    assert 0 < level["refused"] < level["requests"]
     assert 0 < level["first_audio_ms"]["p90"] <= level["gapless_start_ms"]["p90"]
 
 

@@ -26,16 +26,16 @@ def bench(server, *options):
 
 
 def test_the_counts_are_the_servers_own(server):
-    result = bench(server, "--concurrency=20", "--duration=0.01", "--json")
+    result = bench(server, "--rate=1000", "--duration=0.02", "--json")
     (level,) = json.loads(result.stdout)["levels"]
-    assert (level["requests"], level["failed"]) == (20, 0)
-    assert 0 < level["refused"] < 20
+    assert level["failed"] == 0
+    assert 0 < level["refused"] < level["requests"]
     assert 0 < level["first_audio_ms"]["p90"] <= level["gapless_start_ms"]["p90"]
 
     def count(outcome):
         return server.total("talkport", "speeches_total", outcome=outcome)
 
-    eventually(lambda: count("finished") + count("busy") == 1 + 20)
+    eventually(lambda: count("finished") + count("busy") == 1 + level["requests"])
     assert count("busy") == level["refused"]
 
 
