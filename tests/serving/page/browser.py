@@ -7,8 +7,19 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import soundfile
+import soxr
 
-from tests.serving.http_server import PATIENCE, eventually
+import talkport
+from tests.serving.http_server import PATIENCE, SEEDED, eventually
+
+LONG_TEXT = "Hello world, it works. " * 400  # over ten minutes of speech
+
+
+def library(bundle, text, **options):
+    with talkport.load(bundle, threads=1) as tts:
+        audio = np.concatenate([chunk.audio for chunk in tts.stream(text, **options)])
+        return soxr.resample(audio, tts.sample_rate, 24000)
 
 
 @contextlib.contextmanager
@@ -41,6 +52,31 @@ class Tab:
         """The text of the status or the alert, once there is one."""
         return self.page.get_by_role(role).filter(has_text=re.compile(".")).text_content()
 
+    def read_take(self):
+        return self.page.get_by_text("Last take").text_content()
+
+    def download(self):
+        with self.page.expect_download() as download:
+            self.page.get_by_role("link", name="Download").click()
+        saved, rate = soundfile.read(download.value.path())
+        assert rate == 24000
+        return saved
+
+    def options(self, label):
+        return self.field(label).locator("option").all_text_contents()
+
+    def focused(self):
+        return self.page.evaluate("document.activeElement.id")
+
+    def keep_short(self, max_frames=20):
+        """Random weights do not stop by themselves."""
+
+        def add_limit(route):
+            limit = SEEDED | {"max_frames": max_frames}
+            route.continue_(post_data=route.request.post_data_json | limit)
+
+        self.page.route("**/v1/audio/speech", add_limit)
+
     def wait_for_sound(self):
         eventually(lambda: self.page.evaluate("isSounding()"))
 
@@ -48,7 +84,7 @@ class Tab:
         """The samples that were scheduled, once they have been played."""
         self.page.evaluate("scheduled.length = 0")
         self.press("Speak")
-        self.page.locator("#stop:disabled").wait_for()
+        self.page.locator("#stop[aria-disabled=true]").wait_for()
         assert self.page.get_by_role("alert", include_hidden=True).text_content() == ""
         pieces = self.page.evaluate("""scheduled.map(({when, now, source: {buffer}}) =>
             [when, now, buffer.sampleRate, [...buffer.getChannelData(0)]])""")

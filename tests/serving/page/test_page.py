@@ -1,27 +1,24 @@
 """The page at `/`, used in a real browser against real servers."""
 
-import contextlib
 import re
 import sys
 
 import numpy as np
 import pytest
 import soundfile
-import soxr
 
 import talkport
 from talkport.cli.head_start import HeadStart, likely_seconds
 from tests.cli.paces import arrivals
 from tests.reference.recording import make_clip
-from tests.serving.http_server import SEEDED, assert_same_audio, eventually, serving
-from tests.serving.page.browser import Tab, chromium
+from tests.serving.http_server import assert_same_audio, eventually, serving
+from tests.serving.page.browser import LONG_TEXT, library
 from tests.support import seeded
 
 pytestmark = pytest.mark.browser
 
-LONG_TEXT = "Hello world, it works. " * 400  # over ten minutes of speech
 MARKUP = "<img src=x onerror=alert(1)><b>Zoë"
-# Gives the page each response in pieces of 1,001 bytes, half of which end within a sample.
+# Gives the page each response in pieces of 1,001 bytes, which end within its events.
 ODD_PIECES = """() => {
     const send = fetch;
     const transform = (bytes, out) => {
@@ -50,52 +47,6 @@ talkport()
 """
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser):
-    """Every test also shows that the page throws nothing, and asks no other origin for anything."""
-    with contextlib.ExitStack() as stack:
-
-        def open_tab(server, **options):
-            tab = Tab(stack.enter_context(browser.new_page(**options)), server)
-            stack.callback(tab.check_conduct)
-            return tab
-
-        yield open_tab
-
-
-@pytest.fixture(scope="module")
-def demo(bundles, tmp_path_factory):
-    with serving(bundles("demo"), tmp_path_factory.mktemp("voices"), key=None) as served:
-        yield served
-
-
-@pytest.fixture(scope="module")
-def cloner(bundles, tmp_path_factory):
-    with serving(bundles("qwen3-tts-base"), tmp_path_factory.mktemp("voices"), key=None) as served:
-        yield served
-
-
-def library(bundle, text, **options):
-    with talkport.load(bundle, threads=1) as tts:
-        audio = np.concatenate([chunk.audio for chunk in tts.stream(text, **options)])
-        return soxr.resample(audio, tts.sample_rate, 24000)
-
-
-def keep_short(tab):
-    """Random weights do not stop by themselves."""
-
-    def add_limit(route):
-        route.continue_(post_data=route.request.post_data_json | SEEDED | {"max_frames": 20})
-
-    tab.page.route("**/v1/audio/speech", add_limit)
-
-
 def speeches(server, outcome):
     return server.metric("talkport_speeches_total", outcome=outcome)
 
@@ -108,19 +59,15 @@ def test_the_first_text_is_played_and_saved_as_the_library_speaks_it(visit, demo
     assert_same_audio(tab.speak(), expected)
     assert tab.read("status") == f"Spoke for {len(expected) / 24000:.1f} s."
     assert tab.page.get_by_text(re.compile(r"First audio after [1-9]\d* ms")).is_visible()
-    with tab.page.expect_download() as download:
-        tab.page.get_by_role("link", name="Download").click()
-    saved, rate = soundfile.read(download.value.path())
-    assert rate == 24000
-    assert_same_audio(saved, expected)
+    assert_same_audio(tab.download(), expected)
 
 
-def test_speed_applies_and_samples_may_arrive_in_halves(visit, demo, bundles):
+def test_any_speed_applies_and_events_may_arrive_in_pieces(visit, demo, bundles):
     tab = visit(demo)
     tab.page.evaluate(ODD_PIECES)
-    for label, value in {"Text": "Good morning.", "Speed": "1.5", "Seed": "0"}.items():
+    for label, value in {"Text": "Good morning.", "Speed": "1.33", "Seed": "0"}.items():
         tab.field(label).fill(value)
-    options = {"speed": 1.5, "sampling": talkport.Sampling(seed=0)}
+    options = {"speed": 1.33, "sampling": talkport.Sampling(seed=0)}
     assert_same_audio(tab.speak(), library(bundles("demo"), "Good morning.", **options))
 
 
@@ -226,7 +173,7 @@ def test_a_key_is_asked_for_and_a_broken_stream_is_an_error(visit, bundles, tmp_
 
         server.process.terminate()
         assert "broke off" in tab.read("alert")
-        assert not tab.page.get_by_role("link", name="Download").is_visible()
+        assert "incomplete" in tab.read_take()
         server.process.wait()
         tab.press("Speak")
         assert tab.read("alert") == "The server cannot be reached."
@@ -234,7 +181,7 @@ def test_a_key_is_asked_for_and_a_broken_stream_is_an_error(visit, bundles, tmp_
 
 def test_a_cloned_voice_is_chosen_and_its_name_stays_text(visit, cloner, bundles, tmp_path):
     tab = visit(cloner)
-    keep_short(tab)
+    tab.keep_short()
     tab.page.get_by_text("Clone a voice").click()
     tab.field("Name").fill(MARKUP)
     tab.field("Transcript").fill("It is me.")
@@ -258,16 +205,15 @@ def test_a_cloned_voice_is_chosen_and_its_name_stays_text(visit, cloner, bundles
     assert_same_audio(tab.speak(), expected)
 
 
-def test_a_speaker_and_instructions_reach_the_model(visit, bundle, tmp_path):
-    with serving(bundle, tmp_path, key=None) as server:
-        tab = visit(server)
-        keep_short(tab)
-        speaker = tab.field("Voice").locator("option").last.text_content()
-        tab.field("Voice").select_option(speaker)
-        tab.field("Text").fill("Hello.")
-        tab.field("Instructions").fill("Whisper.")
-        options = {"speaker": speaker, "instruct": "Whisper.", "max_frames": 20}
-        assert_same_audio(tab.speak(), library(bundle, "Hello.", sampling=seeded(), **options))
+def test_a_speaker_and_instructions_reach_the_model(visit, endless, bundle):
+    tab = visit(endless)
+    tab.keep_short()
+    speaker = tab.field("Voice").locator("option").last.text_content()
+    tab.field("Voice").select_option(speaker)
+    tab.field("Text").fill("Hello.")
+    tab.field("Instructions").fill("Whisper.")
+    options = {"speaker": speaker, "instruct": "Whisper.", "max_frames": 20}
+    assert_same_audio(tab.speak(), library(bundle, "Hello.", sampling=seeded(), **options))
 
 
 def test_only_what_the_model_can_use_is_shown(visit, demo, cloner):
@@ -282,4 +228,9 @@ def test_only_what_the_model_can_use_is_shown(visit, demo, cloner):
 def test_it_fits_a_phone(visit, cloner):
     tab = visit(cloner, viewport={"width": 320, "height": 640})
     tab.page.get_by_text("Clone a voice").click()
+    tab.keep_short()
+    tab.press("Speak")
+    tab.read_take()
     assert tab.page.evaluate("document.documentElement.scrollWidth") == 320
+    for control in tab.page.locator("a:visible, button:visible, audio, input:visible").all():
+        assert control.bounding_box()["height"] >= 44  # WCAG's enhanced size for a target
