@@ -16,6 +16,7 @@ _ROUTE = "/audio/speech"
 _DEFAULTS = {"model": "tts-1", "voice": "alloy", "response_format": "pcm"}
 _PCM_RATE = 24000  # which bare samples do not state
 _UNCOMPRESSED = re.compile(r"pcm|wav|raw|l16|octet-stream|^$", re.IGNORECASE)
+_COMPRESSED = {b"ID3": "MP3", b"OggS": "Ogg", b"fLaC": "FLAC"}  # by their first bytes
 # Up to the samples. The group is the bytes in a second of them.
 _WAV_HEADER = re.compile(rb"RIFF.{4}WAVE.*?fmt .{12}(.{4}).*?data.{4}", re.DOTALL)
 # Servers close idle connections after 2 s or more, and a request that met that would fail.
@@ -36,7 +37,7 @@ async def connect(url: str, key: str | None, fields: dict[str, Any]) -> AsyncIte
         try:
             async with client.stream("POST", address, content=body) as response:
                 await _check(response)
-                await _listen(response.aiter_bytes(), 2 * rate, hear)
+                await _listen(response, 2 * rate, hear)
         except httpx2.ConnectError as error:
             place = address.netloc.decode()
             raise TalkportError(f"Cannot connect to {place}: {_cause(error)}.") from error
@@ -59,8 +60,7 @@ def _route(url: str) -> httpx2.URL:
 
 
 async def _check(response: httpx2.Response) -> None:
-    status, kind = response.status_code, response.headers.get("content-type", "")
-    if status != 200:
+    if (status := response.status_code) != 200:
         await response.aread()
         advice = {
             401: " Give its key as --api-key.",
@@ -69,11 +69,6 @@ async def _check(response: httpx2.Response) -> None:
         message = f"The server answered {status}: {_reason(response).rstrip('.')}."
         failure = BusyError if status in (429, 503) else TalkportError
         raise failure(message + advice.get(status, ""))
-    if not _UNCOMPRESSED.search(kind):
-        raise TalkportError(
-            f"The server sent {kind}, but only 16-bit PCM and WAV can be timed. "
-            "Try --field response_format=wav."
-        )
 
 
 def _reason(response: httpx2.Response) -> str:
@@ -83,10 +78,10 @@ def _reason(response: httpx2.Response) -> str:
 
 
 async def _listen(
-    pieces: AsyncIterator[bytes], bytes_a_second: int, hear: Callable[[float], None]
+    response: httpx2.Response, bytes_a_second: int, hear: Callable[[float], None]
 ) -> None:
-    """A WAV's header is not audio, and may come long before any."""
-    start = b""
+    """A WAV's header is not audio, and may come long before any. It outranks the media type."""
+    pieces, start = response.aiter_bytes(), b""
     async for piece in pieces:
         start += piece
         if header := _WAV_HEADER.match(start):
@@ -94,12 +89,22 @@ async def _listen(
             bytes_a_second = int.from_bytes(header[1], "little") or bytes_a_second
             break
         if not b"RIFF".startswith(start[:4]):
+            _check_bare(response.headers.get("content-type", ""), start)
             break
     else:
         return
     hear(len(start) / bytes_a_second)
     async for piece in pieces:
         hear(len(piece) / bytes_a_second)
+
+
+def _check_bare(kind: str, start: bytes) -> None:
+    found = next((name for mark, name in _COMPRESSED.items() if start.startswith(mark)), None)
+    if found or not _UNCOMPRESSED.search(kind):
+        raise TalkportError(
+            f"The server sent {found or kind}, but only 16-bit PCM and WAV can be timed. "
+            "Try --field response_format=wav."
+        )
 
 
 def _cause(error: BaseException) -> str:

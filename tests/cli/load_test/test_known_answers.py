@@ -184,15 +184,16 @@ def test_a_chart_is_drawn_even_if_nothing_was_heard(report, tmp_path):
     assert "Live streams: 0," in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
 
 
-@pytest.mark.parametrize("piece", [3, 44])
-def test_a_wavs_header_gives_its_rate_and_is_not_audio(report, piece):
+@pytest.mark.parametrize("piece", [1, 3, 7, 44])
+@pytest.mark.parametrize("kind", ["audio/wav", "audio/mpeg"])
+def test_a_wavs_header_gives_its_rate_and_is_not_audio(report, piece, kind):
     with wave.open(file := io.BytesIO(), "wb") as wav:
         wav.setparams((2, 2, 8000, 0, "NONE", ""))
         wav.writeframes(bytes(3 * 4 * 8000))
     header, samples = file.getvalue()[:44], file.getvalue()[44:]
 
     async def answer(request, response):
-        response.start(kind="audio/wav")
+        response.start(kind=kind)
         for at in range(0, 44, piece):
             response.send(header[at : at + piece])
         await asyncio.sleep(0.5)
@@ -256,6 +257,12 @@ async def unauthorized(request, response):
 
 async def compressed(request, response):
     response.start(kind="audio/mpeg")
+    response.send(b"\xff\xf3" + bytes(100))
+
+
+async def mislabelled(request, response):
+    response.start()
+    response.send(b"OggS" + bytes(100))
 
 
 async def empty(request, response):
@@ -273,6 +280,7 @@ async def stalled(request, response):
     [
         (unauthorized, "answered 401: No [2J key. Give its key as --api-key."),
         (compressed, "sent audio/mpeg, but only 16-bit PCM and WAV"),
+        (mislabelled, "sent Ogg, but only"),
         (empty, "had no audio"),
         (stalled, "no audio for 60 s"),
     ],
