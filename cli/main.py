@@ -13,6 +13,7 @@ from talkport.cli import reports
 from talkport.cli.cache import cache
 from talkport.cli.chat import chat
 from talkport.cli.console import Group
+from talkport.cli.load_test.command import load_server, options_for, server_options
 from talkport.cli.options import (
     PATH,
     build_device_option,
@@ -206,7 +207,7 @@ def verify(bundle: str, as_json: bool, **options: Any) -> None:
 
 
 @talkport.command()
-@bundle_argument
+@click.argument("bundle", required=False)
 @_text_option
 @click.option(
     "--frames",
@@ -219,8 +220,13 @@ def verify(bundle: str, as_json: bool, **options: Any) -> None:
 @threads_option
 @device_option
 @_json_option
-def bench(bundle: str, as_json: bool, **options: Any) -> None:
-    """Measure the speed and memory of BUNDLE."""
+@server_options
+def bench(bundle: str | None, as_json: bool, **options: Any) -> None:
+    """Measure the speed and memory of BUNDLE, or load the server at --url."""
+    options = options_for(bundle, options)
+    if bundle is None:
+        load_server(as_json=as_json, **options)
+        return
     folder = find_bundle(bundle, options["device"], thinker=None)
     with progress_bars() as progress:
         measured = benchmark.bench_parts(folder, progress, **options)

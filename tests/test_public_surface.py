@@ -43,7 +43,9 @@ COMMANDS = {
     "voice": "BUNDLE CLIP -o --output --text --raw --device",
     "info": "BUNDLE --json",
     "verify": "BUNDLE --checkpoint --codec --lora --text --frames --device --json",
-    "bench": "BUNDLE --text --frames --runs --concurrency --threads --device --json",
+    "bench": "BUNDLE --text --frames --runs --concurrency --threads --device --json --url --rate "
+    "--max-latency --percentile --max-streams --chart --duration --sentences --model --voice "
+    "--field --api-key",
     "serve": "BUNDLE --host --port --api-key --voices --max-text --max-upload --max-queue "
     "--max-requests --drain-timeout --threads --device --voice --language --instructions --alias "
     "--strict --cors --access-log --max-batch --max-wait",

@@ -47,7 +47,7 @@ NOT_RUN = {
     r"make (demo|demo cpp|test|format|kernels)$": "builds in the checkout",
     r"\S*pytest (--confcutdir \S+ )?tests/": "runs tests of this suite",
     r"cmake |build/cpp/talkport-speak ": "needs the C++ build; see tests/cpp",
-    r"tritonserver |python examples/triton_client": "needs Triton; see tests/serving/triton",
+    r"tritonserver |python examples/triton_client|.* grpc://": "needs Triton; see its tests",
     AGENTS: "needs the frameworks; tests/serving/agents/test_docs.py runs these",
 }
 RUN = set()
@@ -246,9 +246,17 @@ def test_a_project_speaks_all_then_a_retake_then_nothing(lines):
     assert seconds_in("01 Test.mp3") == pytest.approx(seconds_in("book.m4b"), abs=0.2)
 
 
-@runs("talkport bench ")
+@runs("talkport bench bundle ")
 def test_bench_reports_on_many_streams(example, tts):
     assert b"Underruns" in execute(f"{example} --frames=4").stdout  # fewer only to save time
+
+
+@runs(f"talkport bench --url http://{ADDRESS}/")
+def test_bench_loads_a_server(example, demo_server):
+    brief = "--duration=0.1" + " --max-streams=2" * ("--chart" in example)  # only to save time
+    table = execute(f"{example.replace(ADDRESS, demo_server.address)} {brief}").stdout
+    assert table.splitlines()[2].split()[1:4] == [b"1", b"0", b"0"]  # sent, refused and failed
+    assert Path("load.svg").exists() == ("--chart" in example)
 
 
 @runs("talkport triton ")

@@ -3,7 +3,6 @@
 import asyncio
 import importlib.metadata
 import time
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response, WebSocket
@@ -23,12 +22,11 @@ from talkport.runtime.serving.http.gate import Gate
 from talkport.runtime.serving.http.limits import limited
 from talkport.runtime.serving.http.live import LiveSession
 from talkport.runtime.serving.http.metrics import Metrics
+from talkport.runtime.serving.http.page import page_html
 from talkport.runtime.serving.http.realtime.session import RealtimeSession
 from talkport.runtime.serving.http.settings import Settings
 from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.speech import SpeechResponse
-
-_PAGE = Path(__file__).with_name("page.html")
 
 
 def make_app(
@@ -85,7 +83,7 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
 
     @app.get("/", include_in_schema=False)
     def page() -> Response:
-        return HTMLResponse(_PAGE.read_bytes())
+        return HTMLResponse(page_html())
 
     @app.post("/v1/audio/speech", openapi_extra=_body(SpeechRequest))
     async def speak(request: Request) -> Response:

@@ -1,6 +1,8 @@
 """The response to `POST /v1/audio/speech`: audio as it is made, events, or a whole file."""
 
+import asyncio
 import base64
+import contextlib
 import functools
 
 from fastapi import Response
@@ -11,6 +13,8 @@ from talkport.runtime.serving.http.errors import ApiError, log
 from talkport.runtime.serving.http.fields import MEDIA_TYPES, SpeechRequest
 from talkport.runtime.serving.http.responses import EVENTS, event, response_start, until_hang_up
 from talkport.runtime.serving.http.speaking import Speaking, SpeechService
+
+_LINGER_SECONDS = 2  # a browser discards the events that it has not read when a connection breaks
 
 
 class SpeechResponse(Response):
@@ -35,6 +39,8 @@ class SpeechResponse(Response):
                 raise
             if self._events:
                 await self._write(event(error.event()), more=True)
+                with contextlib.suppress(TimeoutError, ClientDisconnect):
+                    await asyncio.wait_for(hang_up(), _LINGER_SECONDS)
             # Without its last chunk the connection is dropped, which clients take as an error.
             log.warning("Warning: A response was broken off. %s", error)
             return
