@@ -1,4 +1,4 @@
-"""Time the C++ library and Python's raw mode in turn on one CPU bundle, each in a fresh process.
+"""Time a page's stream in the C++ library and in Python, in turn and each in a fresh process.
 
 `make benchmark-cpp BUNDLE=FOLDER` builds the library against Python's own ONNX Runtime first.
 """
@@ -22,15 +22,15 @@ BUILD = Path(__file__).parents[1] / "build"
 WARM_UP_FRAMES = 3  # as in cpp/tools/bench.cpp
 
 
-def time_python(bundle: Path, text: str, frames: int, threads: int) -> dict[str, Any]:
+def time_python(bundle: Path, text: str, threads: int) -> dict[str, Any]:
     start = time.perf_counter()
     tts = talkport.load(bundle, threads=threads)
     load_seconds = time.perf_counter() - start
     sampling = talkport.Sampling(seed=0)
-    tts.speak(text, sampling=sampling, max_frames=WARM_UP_FRAMES, raw=True)
+    tts.speak(text, sampling=sampling, max_frames=WARM_UP_FRAMES)
     first_audio, samples, made, code_sum = 0.0, 0, 0, 0
     start = time.perf_counter()
-    for chunk in tts.stream(text, sampling=sampling, max_frames=frames, raw=True):
+    for chunk in tts.stream(text, sampling=sampling):
         if not samples:
             first_audio = time.perf_counter() - start
         samples, made = samples + len(chunk.audio), made + len(chunk.codes)
@@ -62,15 +62,15 @@ def print_table(results: dict[str, list[dict[str, Any]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--frames", type=int, default=100)
+    parser.add_argument("--paragraphs", type=int, default=6)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--python-only", action="store_true", help="one run, as JSON")
     arguments = parser.parse_args()
-    bundle, frames, threads = arguments.bundle, arguments.frames, arguments.threads
-    text = sample_text(open_bundle(bundle).manifest)
+    bundle, paragraphs, threads = arguments.bundle, arguments.paragraphs, arguments.threads
+    text = "\n\n".join([sample_text(open_bundle(bundle).manifest)] * paragraphs)
     if arguments.python_only:
-        print(json.dumps(time_python(bundle, text, frames, threads)))
+        print(json.dumps(time_python(bundle, text, threads)))
         return
 
     version = importlib.metadata.version("onnxruntime")
@@ -79,8 +79,8 @@ def main() -> None:
         sys.exit(f"The library is not built for ONNX Runtime {version}. Run `make benchmark-cpp`.")
     python = [sys.executable, "-m", "benchmarks.versus_cpp", bundle, "--python-only"]
     lines = {
-        "Python": [*python, "--frames", frames, "--threads", threads],
-        "C++": [BUILD / "cpp-tested" / "talkport-bench", bundle, text, frames, threads],
+        "Python": [*python, "--paragraphs", paragraphs, "--threads", threads],
+        "C++": [BUILD / "cpp-tested" / "talkport-bench", bundle, text, threads],
     }
     results: dict[str, list[dict[str, Any]]] = {name: [] for name in lines}
     for turn in range(arguments.rounds):

@@ -25,7 +25,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(MSVC)
-  add_compile_options(/utf-8)
+  add_compile_options(/utf-8 /DNOMINMAX)
 else()
   # A fused multiply-add could round a budget otherwise than Python does.
   add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off)

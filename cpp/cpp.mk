@@ -6,7 +6,7 @@ CPP_JOBS ?= 2
 CPP_CUDA ?= $(if $(shell command -v nvcc),ON,OFF)
 CONDA ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 
-CPP_FILES = $(shell find cpp kernels tests -name '*.c' -o -name '*.h' -o -name '*.cpp' -o -name '*.hpp')
+CPP_FILES = $(shell find cpp examples kernels tests -name '*.c' -o -name '*.h' -o -name '*.cpp' -o -name '*.hpp')
 CPP_ONNXRUNTIME := build/cpp-onnxruntime/libonnxruntime.so
 CPP_CONFIGURE = cmake -S cpp --log-level=WARNING -DCMAKE_PREFIX_PATH="$(abspath $(CPP_PREFIX))" \
 	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DTALKPORT_TESTS=ON -DCMAKE_RULE_MESSAGES=OFF
@@ -64,7 +64,7 @@ cpp-sanitized: cpp-onnxruntime | $(CPP_PREFIX)
 	$(CPP_CONFIGURE_SANITIZED) -UONNXRUNTIME_LIBRARY
 	$(CPP_BUILD) build/cpp-sanitized --parallel $(CPP_JOBS) --target talkport-probe talkport-misuse talkport-streams
 
-test-cpp: $(INSTALLED) kernels cuda-stubs | $(CPP_PREFIX)
+test-cpp: $(INSTALLED) $(OTHERS_INSTALLED) kernels cuda-stubs | $(CPP_PREFIX)
 	$(MAKE) --no-print-directory --jobs=$(CPP_JOBS) lint-cpp cpp-tests cpp-sanitized cpp-threads
 	TALKPORT_CUDA=$(CPP_CUDA) $(BIN)/pytest -m cpp tests/cpp
 

@@ -22,7 +22,7 @@ std::string peak_memory_mb() {
   return "null";
 }
 
-void measure(const std::string& bundle, const std::string& text, int frames, int threads) {
+void measure(const std::string& bundle, const std::string& text, int threads) {
   talkport::LoadOptions load;
   load.threads = threads;
   auto start = Clock::now();
@@ -33,7 +33,7 @@ void measure(const std::string& bundle, const std::string& text, int frames, int
   options.seed = 0;
   options.max_frames = 3;
   model.speak(text, options);
-  options.max_frames = frames;
+  options.max_frames = TALKPORT_DEFAULT;
   double first_audio = 0;
   size_t samples = 0, made = 0, code_sum = 0;
   start = Clock::now();
@@ -55,8 +55,8 @@ void measure(const std::string& bundle, const std::string& text, int frames, int
 
 int main(int count, char** arguments) {
   try {
-    if (count != 5) throw std::runtime_error("Give a bundle, a text, the frames and the threads.");
-    measure(arguments[1], arguments[2], std::stoi(arguments[3]), std::stoi(arguments[4]));
+    if (count != 4) throw std::runtime_error("Give a bundle, a text and the threads.");
+    measure(arguments[1], arguments[2], std::stoi(arguments[3]));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "Error: " << error.what() << "\n";

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <mutex>
 
 #ifdef TALKPORT_WITH_KERNELS
 #include "library.h"
@@ -205,12 +204,12 @@ OnnxSession::OnnxSession(const Bundle& bundle, const std::string& graph, int thr
     check_ort(RegisterCustomOps(options.get(), OrtGetApiBase()));
     // The first session adds our domain to a global table, with no lock, before it reads its model.
     // Sessions load side by side, so one that has no model goes first.
-    static std::once_flag registered;
-    std::call_once(registered, [&] {
+    [[maybe_unused]] static const bool registered = [&] {
       OrtSession* none = nullptr;
       ort().ReleaseStatus(
           ort().CreateSessionFromArray(environment_.get(), "\xff", 1, options.get(), &none));
-    });
+      return true;
+    }();
   }
 #endif
   session_ = load_session(*environment_, bundle.path(graph_.file), *options);

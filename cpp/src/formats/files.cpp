@@ -1,7 +1,6 @@
 #include "formats/files.h"
 
 #ifdef _WIN32
-#define NOMINMAX
 #include <windows.h>
 // This needs the one above.
 #include <bcrypt.h>
