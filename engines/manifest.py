@@ -6,7 +6,7 @@ default. A change that an older reader would misread, or take for damage, raises
 
 import enum
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import replace
@@ -240,6 +240,7 @@ class Source(Struct, frozen=True):
     revision: str | None
     license: str
     lora: str | UnsetType = UNSET  # the name of the folder that --lora gave
+    codec: str | UnsetType = UNSET  # NAME@COMMIT, if it came from another repository on the hub
 
 
 class FileRecord(Struct, frozen=True):
@@ -250,6 +251,8 @@ class FileRecord(Struct, frozen=True):
 
 class BaseManifest(Struct, frozen=True, kw_only=True):
     """What an engine needs, whether its graphs speak or think."""
+
+    prefix_contexts: ClassVar[int] = 1
 
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
@@ -299,7 +302,7 @@ class BaseManifest(Struct, frozen=True, kw_only=True):
     @property
     def prefix_slots(self) -> int:
         """The KV cache that is set aside for prompts which may come again."""
-        return self.limits.context
+        return self.prefix_contexts * self.limits.context
 
 
 class Manifest(BaseManifest, frozen=True, kw_only=True):
@@ -342,6 +345,8 @@ class MediaFormat(Struct, frozen=True):
 class ThinkerManifest(BaseManifest, frozen=True, kw_only=True):
     """Of a bundle that reads a conversation and writes the reply."""
 
+    prefix_contexts: ClassVar[int] = 2
+
     kind: Literal["thinker"] = "thinker"
     sampling: Filters
     text: TextFiles
@@ -349,7 +354,3 @@ class ThinkerManifest(BaseManifest, frozen=True, kw_only=True):
     chat: FileName
     ids: ThinkerIds
     media: MediaFormat
-
-    @property
-    def prefix_slots(self) -> int:
-        return 2 * self.limits.context

@@ -2,8 +2,8 @@
 
 import functools
 import glob
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
@@ -11,8 +11,15 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 
 from talkport.errors import CheckpointError
 from talkport.exporter.checkpoint import INDEX_FILE, PICKLE_FILES, SINGLE_FILE, weight_files
-from talkport.exporter.hub import HubError, fetch_first_file, patiently
-from talkport.exporter.model_name import ADAPTER_CONFIG, ADAPTER_WEIGHTS, has_adapter, local_folder
+from talkport.exporter.hub import Fetched, HubError, fetch_first_file, find_cached_file, patiently
+from talkport.exporter.model_name import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    HubName,
+    has_adapter,
+    local_folder,
+)
+from talkport.exporter.outline import OUTLINE
 
 # Each by its whole name, as the hub's `*` would match every training step's subfolder too.
 _MODEL_FILES = ["config.json", SINGLE_FILE, INDEX_FILE, ADAPTER_CONFIG, *ADAPTER_WEIGHTS]
@@ -47,11 +54,14 @@ def locate(
     """`given_as` says how a user would name a folder instead."""
     if folder := local_folder(model):
         return Located(folder, folder.resolve().name, None)
-    download = functools.partial(_download, model, revision, screen)
+    name = HubName.parse(model)
+    name = replace(name, revision=revision or name.revision)
     try:
-        folder = patiently(model, download, lambda: _cached_snapshot(model, revision, screen))
+        folder, name = patiently(
+            name, lambda: _download(name, screen), lambda: _cached_snapshot(name, screen)
+        )
     except HubError as error:
-        if error.lacks_file and _is_adapter(model, revision):
+        if error.lacks_file and _is_adapter(name):
             raise CheckpointError(
                 f"{model} holds a LoRA adapter, but not the model that it changes. Download it "
                 "(`hf download`), and run: talkport export BASE_MODEL --lora FOLDER -o BUNDLE"
@@ -59,59 +69,69 @@ def locate(
         raise CheckpointError(
             f"{error}, or download it elsewhere and give its folder {given_as}."
         ) from error
-    return Located(folder, model, folder.name)
+    return Located(folder, name.unpinned, name.revision)
 
 
-def _download(name: str, revision: str | None, screen: Screen) -> Path:
-    config = fetch_first_file(name, "config.json", revision)
-    needs, commit = screen(config), config.parent.name
-    return _snapshot(name, commit, needs, {*hub.HfApi().list_repo_files(name, revision=commit)})
+def _download(name: HubName, screen: Screen) -> Fetched:
+    config, name = fetch_first_file(name, "config.json")
+    needs = screen(config)
+    tree = hub.HfApi().list_repo_tree(name.repository, recursive=True, revision=name.revision)
+    sizes = {file.path: file.size for file in tree if isinstance(file, hub.RepoFile)}
+    fetch = outline.fetch if (outline := OUTLINE.get()) else _fetch
+    return Fetched(_gather(needs, functools.partial(fetch, name, sizes)), name)
 
 
-def _cached_snapshot(name: str, revision: str | None, screen: Screen) -> Path | None:
+def _cached_snapshot(name: HubName, screen: Screen) -> Fetched | None:
     """An earlier download, if it is whole."""
-    if not isinstance(
-        config := hub.try_to_load_from_cache(name, "config.json", None, revision), str
-    ):
+    if not (config := find_cached_file(name, "config.json")):
         return None
-    needs = screen(Path(config))
+    needs = screen(config.path)
     try:
-        folder = _snapshot(name, Path(config).parent.name, needs, listed=None)
+        folder = _gather(needs, functools.partial(_fetch, config.name, None))
     except LocalEntryNotFoundError:
         return None
-    return folder if all(map(Path.exists, weight_files(folder, needs.tensors))) else None
+    whole = all(map(Path.exists, weight_files(folder, needs.tensors)))
+    return Fetched(folder, config.name) if whole else None
 
 
-def _snapshot(name: str, commit: str, needs: Needs, listed: set[str] | None) -> Path:
-    """Without the files that the hub has `listed`, it only looks in the cache."""
-
-    def fetch(*files: str) -> Path:
-        patterns = ["config.json", *map(glob.escape, files)]  # it warns if nothing matches
-        download = functools.partial(hub.snapshot_download, local_files_only=listed is None)
-        folder = Path(download(name, revision=commit, allow_patterns=patterns))
-        # If its own request for the list fails, it returns whatever is in the cache.
-        if not all((folder / file).exists() for file in (listed or set()) & {*files}):
-            raise ConnectionError("its list of files did not arrive")
-        return folder
+def _gather(needs: Needs, fetch: Callable[[Sequence[str]], Path]) -> Path:
+    """`fetch` gets those of the files that exist, and gives their folder."""
 
     def fetch_weights(part: PurePosixPath, tensors: tuple[str, ...]) -> None:
         names = [file.name for file in weight_files(folder / part, tensors)]
         if names == [SINGLE_FILE] and not (folder / part / SINGLE_FILE).exists():
             names = [*PICKLE_FILES]
-        fetch(*(str(part / file) for file in names))
+        fetch([str(part / file) for file in names])
 
-    folder = fetch(*_MODEL_FILES, *_OTHER_FILES)
+    folder = fetch(_MODEL_FILES + _OTHER_FILES)
     fetch_weights(PurePosixPath(), needs.tensors)
     if needs.codec:
         codec = PurePosixPath(needs.codec(folder))
-        fetch(str(codec), *(str(codec / file) for file in _MODEL_FILES))
+        fetch([str(codec), *(str(codec / file) for file in _MODEL_FILES)])
         fetch_weights(codec, ("",))
     return folder
 
 
-def _is_adapter(name: str, revision: str | None) -> bool:
-    fetch = functools.partial(fetch_first_file, name, ADAPTER_CONFIG, revision)
+def _fetch(name: HubName, listed: Collection[str] | None, files: Sequence[str]) -> Path:
+    """Without the files that the hub has `listed`, it only looks in the cache."""
+    paths = list(map(name.path, ["config.json", *files]))  # it warns if nothing matches
+    snapshot = Path(
+        hub.snapshot_download(
+            name.repository,
+            revision=name.revision,
+            allow_patterns=list(map(glob.escape, paths)),
+            local_files_only=listed is None,
+        )
+    )
+    # If its own request for the list fails, it returns whatever is in the cache.
+    if not all((snapshot / path).exists() for path in paths if path in (listed or ())):
+        raise ConnectionError("its list of files did not arrive")
+    return snapshot / name.path("")
+
+
+def _is_adapter(name: HubName) -> bool:
     try:
-        return has_adapter(patiently(name, fetch).parent)
+        config = patiently(name, functools.partial(fetch_first_file, name, ADAPTER_CONFIG))
     except HubError:
         return False
+    return has_adapter(config.path.parent)

@@ -5,8 +5,9 @@ import pickle
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import msgspec
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -16,6 +17,7 @@ from talkport.errors import CheckpointError, first_line
 FLOAT_TYPES = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 _REOPEN_BYTES = 64 << 20
 _LFS_POINTER = b"version https://git-lfs"
+_SHAPES_MARK = b"talkport: shapes only\n"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Entry:
 
 
 Tensors = dict[str, Entry]
+Shapes = dict[str, tuple[str, tuple[int, ...]]]  # each tensor's type and shape
 
 
 def check_present(path: Path) -> None:
@@ -52,7 +55,22 @@ def check_present(path: Path) -> None:
 
 def read_tensors(file: Path) -> Tensors:
     check_present(file)
-    return _read_header(file) if file.suffix == ".safetensors" else _read_pickle(file)
+    with file.open("rb") as opened:
+        if opened.read(len(_SHAPES_MARK)) == _SHAPES_MARK:
+            return _without_values(file, msgspec.json.decode(opened.read(), type=Shapes))
+    return _read_header(file) if file.suffix == ".safetensors" else read_pickle(file)
+
+
+def write_shapes(file: Path, shapes: Shapes) -> None:
+    """A stand-in for a file of either kind, from which a model can be described but not read."""
+    file.write_bytes(_SHAPES_MARK + msgspec.json.encode(shapes))
+
+
+def _without_values(file: Path, shapes: Shapes) -> Tensors:
+    def read(rows: slice) -> Tensor:
+        raise CheckpointError(f"{file} has no weights, only their shapes.")
+
+    return {name: Entry(file, shape, dtype, read) for name, (dtype, shape) in shapes.items()}
 
 
 def _open(file: Path) -> Any:
@@ -97,10 +115,14 @@ class _Reader:
         return values
 
 
-def _read_pickle(file: Path) -> Tensors:
-    """Tensors only, so the file cannot run code. A training run's wrapping is taken off."""
+def read_pickle(file: Path, hollow: BinaryIO | None = None) -> Tensors:
+    """Tensors only, so the file cannot run code. A training run's wrapping is taken off.
+
+    From a `hollow` copy of the file, they have no values.
+    """
     try:
-        state = torch.load(file, "cpu", weights_only=True, mmap=True)
+        device = "meta" if hollow else "cpu"
+        state = torch.load(hollow or file, device, weights_only=True, mmap=not hollow)
     except pickle.UnpicklingError as error:
         raise CheckpointError(
             f"{file} holds more than tensors, so loading it could run code. Use the real file."

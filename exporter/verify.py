@@ -165,7 +165,7 @@ def _read_source(
             "Say where that is with --lora."
         )
     revision = None if checkpoint else source.revision
-    name = checkpoint or source.name
+    name, codec = checkpoint or source.name, codec or (Path(source.codec) if source.codec else None)
     return read_models(name, codec, revision, thinker=bool(parts.thinker), lora=lora)[1]
 
 

@@ -74,13 +74,12 @@ class Writer:
         """Those of a `BaseManifest`, once the files are written."""
         self.progress("Computing the checksums")
         options, paths = self.options, sorted(filter(Path.is_file, self.folder.iterdir()))
-        lora = options.lora.resolve().name if options.lora else msgspec.UNSET
         return {
             "talkport_version": importlib.metadata.version("talkport"),
             "family": model.family,
             "fingerprint": model.fingerprint(),
             "weights_sha256": model.weights_sha256(),
-            "source": Source(self.source.name, self.source.revision, model.license, lora),
+            "source": self._describe_source(model),
             "target": options.target,
             "precision": options.precision,
             "limits": options.limits,
@@ -96,6 +95,16 @@ class Writer:
         """Once SELF_CHECK_FILE is written."""
         files = manifest.files | {SELF_CHECK_FILE: record_file(self.folder / SELF_CHECK_FILE)}
         return msgspec.structs.replace(manifest, self_check=SELF_CHECK_FILE, files=files)
+
+    def _describe_source(self, model: Model | ThinkerModel) -> Source:
+        lora, codec = self.options.lora, model.codec_source if isinstance(model, Model) else None
+        return Source(
+            self.source.name,
+            self.source.revision,
+            model.license,
+            lora.resolve().name if lora else msgspec.UNSET,
+            f"{codec.name}@{codec.revision}" if codec and codec.revision else msgspec.UNSET,
+        )
 
     def _write_table(self, blocks: Sequence[Weight], path: Path) -> None:
         advance = self.progress("Exporting the text table")

@@ -18,7 +18,7 @@ from talkport.exporter.adapter import Adapter
 from talkport.exporter.checkpoint import Checkpoint
 from talkport.exporter.families.common.tokenizer import AddedToken
 from talkport.exporter.layers.convolution import Conv
-from talkport.exporter.source import Needs
+from talkport.exporter.source import Located, Needs
 from talkport.exporter.stages.audio import AudioWeights
 from talkport.exporter.stages.codec import CodecParts
 from talkport.exporter.stages.encoder import EncoderParts
@@ -54,6 +54,7 @@ class Model(BaseModel):
     talker: TalkerWeights
     predictor: PredictorWeights | None = None
     codec: CodecParts
+    codec_source: Located | None = None  # in a family whose codec has a repository of its own
     encoder: EncoderParts | None = None
     bridge: Sequence[Weight] = ()  # from a thinker's hidden states: weight, bias, weight, bias
     prompt: dict[str, Any]

@@ -1,10 +1,8 @@
 """A first download, from a hub on loopback that has hiccups, refusals and files to spare."""
 
-import contextlib
 import errno
 import shutil
 import threading
-import time
 from unittest import mock
 
 import huggingface_hub
@@ -16,35 +14,11 @@ from talkport.exporter.families import read_model, read_models
 from talkport.models.cache import DEMO_BUNDLE
 from talkport.models.hub import fetch_bundle
 from tests.checkpoints.fine_tunes import flatten_fish, write_adapter
-from tests.cli.hub import DROP, serve_hub
+from tests.cli.hub import DROP, NAME, listed_files
 from tests.support import contents
 from tests.support.chatting import WHOLE
 
-NAME, QWEN = "some/model", "qwen3-tts-wide"
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Serves a folder to this process's client, which waits for nothing. Gives the downloads."""
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    with contextlib.ExitStack() as stack:
-
-        def serve(folder, *fault):
-            port, downloaded = stack.enter_context(serve_hub(NAME, folder, *fault))
-            settings = {
-                "ENDPOINT": (url := f"http://127.0.0.1:{port}"),
-                "HUGGINGFACE_CO_URL_TEMPLATE": url + "/{repo_id}/resolve/{revision}/{filename}",
-                "HF_HUB_CACHE": str(tmp_path / "hub"),
-                "HF_HUB_OFFLINE": False,
-                "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-                "HF_HUB_DISABLE_TELEMETRY": True,
-            }
-            stack.enter_context(mock.patch.multiple(constants, **settings))
-            huggingface_hub.close_session()
-            return downloaded
-
-        yield serve
+QWEN = "qwen3-tts-wide"
 
 
 def failing(failure, part="", method="", times=float("inf"), after=0):
@@ -91,7 +65,7 @@ def test_a_slow_hub_gets_the_time_that_the_user_allows(hub, checkpoints, monkeyp
 def test_nor_does_one_end_that_of_a_bundle(hub, tmp_path, failure, file):
     hub(DEMO_BUNDLE, failing(failure, file, times=1))
     assert fetch_bundle(NAME, tmp_path / "bundle")
-    assert contents(tmp_path / "bundle") == contents(DEMO_BUNDLE)
+    assert listed_files(tmp_path / "bundle") == contents(DEMO_BUNDLE)
 
 
 CAUSES = {
@@ -157,12 +131,12 @@ def test_nor_is_a_codec_that_the_user_gave(hub, checkpoints):
 
 
 def test_nor_are_a_bundles_neighbours(hub, bundles, copy_of, tmp_path):
-    needed = contents(folder := copy_of(bundles("omni-chat", **WHOLE)))
+    needed = listed_files(folder := copy_of(bundles("omni-chat", **WHOLE)))
     shutil.copytree(DEMO_BUNDLE, folder / "int4")
     (folder / "thinker" / "audio.engine").touch()
-    hub(folder)
+    downloaded = hub(folder)
     assert fetch_bundle(NAME, tmp_path / "bundle")
-    assert contents(tmp_path / "bundle") == needed
+    assert (listed_files(tmp_path / "bundle"), set(downloaded)) == (needed, set(needed))
 
 
 def test_an_adapter_beside_the_weights_is_fetched(hub, checkpoints, copy_of):

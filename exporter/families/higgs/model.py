@@ -21,7 +21,7 @@ from talkport.exporter.families.higgs.config import (
 )
 from talkport.exporter.families.model import TEXT_BLOCK_ROWS, Model
 from talkport.exporter.model_name import is_hub_name
-from talkport.exporter.source import locate
+from talkport.exporter.source import Located, locate
 from talkport.exporter.stages.rules import DelayRules
 from talkport.exporter.stages.talker import TalkerWeights
 from talkport.runtime.prompts.higgs import PromptIds
@@ -76,7 +76,8 @@ def read(folder: Path, codec_folder: Path | None, adapter: Adapter | None = None
     )
     checkpoint.skip("text_lm_head.")
     checkpoint.check_all_used()
-    codec_checkpoint, codec_config = open_codec(codec_folder or _find_codec(folder))
+    codec_source = _find_codec(folder, codec_folder)
+    codec_checkpoint, codec_config = open_codec(codec_source.folder)
     codec, encoder = read_codec(codec_checkpoint, codec_config)
     check_codec_fits(codec, [config.codebook_size - len(markers)] * config.num_codebooks)
     temperature = generation.temperature * generation.do_sample
@@ -86,6 +87,7 @@ def read(folder: Path, codec_folder: Path | None, adapter: Adapter | None = None
         checkpoints=(checkpoint, codec_checkpoint),
         talker=talker,
         codec=codec,
+        codec_source=codec_source,
         encoder=encoder,
         max_context=max(config.max_position_embeddings, _SERVED_CONTEXT),
         tokenizer=tokenizer.definition,
@@ -122,13 +124,17 @@ def codec_name(folder: Path) -> str:
     return (named or CodecName()).audio_tokenizer_name_or_path
 
 
-def _find_codec(folder: Path) -> Path:
-    if (folder / (name := codec_name(folder))).is_dir():
-        return folder / name
+def _find_codec(folder: Path, given: Path | None) -> Located:
+    """What the user has `given` may be a name on the hub too, so that it can be pinned."""
+    name = given.as_posix() if given else codec_name(folder)
+    if not given and (folder / name).is_dir():
+        return Located(folder / name, name, None)
+    if given and (given.exists() or not is_hub_name(name)):
+        return Located(given, given.name, None)
     if not (Path(name).is_dir() or is_hub_name(name)):
         raise CheckpointError(
             f"{folder} has no codec: its processor_config.json names {name}, which is not a "
             f"folder here. Download {CodecName().audio_tokenizer_name_or_path}, and give its "
             "folder with --codec."
         )
-    return locate(name, screen_codec, given_as="with --codec, as it is the codec").folder
+    return locate(name, screen_codec, given_as="with --codec, as it is the codec")

@@ -4,54 +4,76 @@ import functools
 import shutil
 from pathlib import Path
 
+import msgspec
+
 from talkport.console import require
 from talkport.engines.bundle import open_parts, peek_manifest
 from talkport.engines.manifest import MANIFEST_FILE, THINKER_FOLDER
 from talkport.errors import BundleError
 from talkport.exporter import staging
+from talkport.exporter.model_name import HubName
+
+_ORIGIN_FILE = ".fetched.json"
 
 
-def fetch_bundle(name: str, destination: Path) -> bool:
+class Origin(msgspec.Struct, frozen=True):
+    """Where a bundle itself was fetched from. Its manifest's `source` is its checkpoint."""
+
+    name: str
+    revision: str | None
+
+
+def read_origin(folder: Path) -> Origin | None:
+    try:
+        return msgspec.json.decode((folder / _ORIGIN_FILE).read_bytes(), type=Origin)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+def fetch_bundle(model: str, destination: Path) -> bool:
     """False if the hub does not show a bundle there. The name may then be a checkpoint's."""
-    require("huggingface_hub", f"{name} is not a folder, and looking for it on the hub")
+    require("huggingface_hub", f"{model} is not a folder, and looking for it on the hub")
     import huggingface_hub as hub
 
-    from talkport.exporter.hub import HubError, fetch_first_file, patiently
+    from talkport.exporter.hub import HubError, fetch_first_file, find_cached_file, patiently
 
-    def cached_checkpoint() -> Path | None:
-        config = hub.try_to_load_from_cache(name, "config.json")
-        return Path(config) if isinstance(config, str) else None
-
-    def download(snapshot: Path, folder: Path) -> None:
-        files = _files(snapshot)
-        if (peek_manifest(snapshot) or {}).get("thinker"):
-            inner = fetch_first_file(name, f"{THINKER_FOLDER}/{MANIFEST_FILE}", snapshot.name)
+    def download(folder: Path) -> None:
+        files, scratch = _files(manifest.parent), folder / ".download"
+        if (peek_manifest(manifest.parent) or {}).get("thinker"):
+            inner = fetch_first_file(name, f"{THINKER_FOLDER}/{MANIFEST_FILE}").path
             files += [f"{THINKER_FOLDER}/{file}" for file in _files(inner.parent)]
-        for file in files:
-            hub.hf_hub_download(name, file, revision=snapshot.name, local_dir=folder)
+        for path in map(name.path, files):
+            hub.hf_hub_download(name.repository, path, revision=name.revision, local_dir=scratch)
+        shutil.rmtree(scratch / ".cache", ignore_errors=True)
+        for fetched in list((scratch / name.path("")).iterdir()):
+            fetched.rename(folder / fetched.name)
+        shutil.rmtree(scratch)
 
     def refusal(error: HubError) -> BundleError:
         return BundleError(f"{error}, or download it elsewhere and give its folder as the model.")
 
+    name = HubName.parse(model)
     try:
         ask = functools.partial(fetch_first_file, name, MANIFEST_FILE)
-        snapshot = patiently(name, ask, cached_checkpoint).parent
+        cached_checkpoint = functools.partial(find_cached_file, name, "config.json")
+        manifest, name = patiently(name, ask, cached_checkpoint)
     except HubError as error:
         if error.may_pass or error.lacks_model:
             raise refusal(error) from error
         return False
-    if peek_manifest(snapshot) is None:
+    if peek_manifest(manifest.parent) is None:
         return False
     with staging.exclusive(destination):
         if destination.exists():  # another run was first
             return True
         with staging.staged(destination) as folder:
             try:
-                patiently(name, functools.partial(download, snapshot, folder))
+                patiently(name, functools.partial(download, folder))
             except HubError as error:
                 raise refusal(error) from error
-            shutil.rmtree(folder / ".cache", ignore_errors=True)
             open_parts(folder, hash_all=True)
+            origin = Origin(name.unpinned, name.revision)
+            (folder / _ORIGIN_FILE).write_bytes(msgspec.json.encode(origin))
     return True
 
 
