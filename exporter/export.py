@@ -10,8 +10,10 @@ from talkport.engines.manifest import THINKER_FOLDER
 from talkport.engines.ort.session import import_onnxruntime
 from talkport.errors import CheckpointError, InputError, TalkportError, os_errors_as
 from talkport.exporter import staging
+from talkport.exporter.card import write_card
 from talkport.exporter.families import Models, read_models
 from talkport.exporter.options import ExportOptions
+from talkport.exporter.source import Located
 from talkport.exporter.speech import write_speech
 from talkport.exporter.thinker import write_thinker
 from talkport.exporter.writer import Writer
@@ -33,29 +35,37 @@ def export(
     builder = Builder(options.device) if options.builds_engines else None
     if builder:
         builder.check_precision(options.precision)
-    with os_errors_as(CheckpointError, f"Cannot read {model}"):
-        source, models = read_models(
-            model, options.codec, thinker=options.thinker, lora=options.lora
-        )
-    options = replace(options, thinker=models.thinker is not None)
+    source, models, options = read_for_export(model, options)
     if options.calibrates and models.speech:
         import_onnxruntime("cpu", f"Calibrating {options.precision}")
-    context, most = options.limits.context, min(part.max_context for part in models if part)
-    if context > most:
-        raise InputError(f"A context of {context} is more than this model's {most}.")
     try:
         with staging.exclusive(destination):
             if keep_existing and peek_manifest(destination) is not None:
                 return
             with staging.staged(destination) as folder:
-                for bundle in _write(Writer(folder, source, options, progress), models):
+                bundles = _write(Writer(folder, source, options, progress), models)
+                for bundle in bundles:
                     if builder:
                         builder.build(bundle, progress=progress)
+                write_card(folder, destination, bundles[-1].manifest, options)
     except OSError as error:
         raise TalkportError(
             f"Cannot write the bundle {destination}: {error.strerror or error}. "
             "Nothing there was changed."
         ) from error
+
+
+def read_for_export(model: str, options: ExportOptions) -> tuple[Located, Models, ExportOptions]:
+    """With the options that the model leaves open settled."""
+    with os_errors_as(CheckpointError, f"Cannot read {model}"):
+        source, models = read_models(
+            model, options.codec, thinker=options.thinker, lora=options.lora
+        )
+    options = replace(options, thinker=models.thinker is not None)
+    context, most = options.limits.context, min(part.max_context for part in models if part)
+    if context > most:
+        raise InputError(f"A context of {context} is more than this model's {most}.")
+    return source, models, options
 
 
 def _write(writer: Writer, models: Models) -> list[BaseBundle]:

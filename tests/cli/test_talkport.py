@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.cli.hub import listed_files
 from tests.support import contents, error_line, full_disk, run
 
 
@@ -17,7 +18,7 @@ def test_export_replaces_a_bundle_with_the_options_given(checkpoints, bundle, co
     info = json.loads(run("talkport", "info", folder, "--json").stdout)
     assert (info["precision"], info["predictor_form"]) == ("int4", "step")
     assert (info["limits"]["max_batch"], info["limits"]["context"]) == (2, 64)
-    files = contents(folder)
+    files = listed_files(folder)
     assert info["size_bytes"] == sum(map(len, files.values())) - len(files["manifest.json"])
 
 
