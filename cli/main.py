@@ -1,9 +1,8 @@
 """The `talkport` command."""
 
 import dataclasses
-import json
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
@@ -17,41 +16,30 @@ from talkport.cli.options import (
     PATH,
     build_device_option,
     bundle_argument,
+    codec_option,
     device_option,
+    export_options,
+    json_option,
+    lora_option,
     threads_option,
 )
+from talkport.cli.plan import plan
+from talkport.cli.recipes import recipes
 from talkport.cli.serve import serve
 from talkport.cli.triton import triton
 from talkport.cli.tts_run import tts_run
 from talkport.console import needing_extra, progress_bars, say
 from talkport.engines.bundle import open_parts
 from talkport.engines.gpu.builder import Builder
-from talkport.engines.manifest import Precision, PredictorForm, Target
 from talkport.errors import InputError, TalkportError
 from talkport.exporter.model_name import is_checkpoint
-from talkport.exporter.options import (
-    DEFAULT_BATCHES,
-    DEFAULT_CONTEXT,
-    MAX_BATCH,
-    PRECISIONS,
-    THINKER_BATCH,
-    THINKER_CONTEXT,
-    ExportOptions,
-)
+from talkport.exporter.options import MAX_BATCH, ExportOptions
 from talkport.files import check_writable
 from talkport.models.cache import find_bundle
 from talkport.models.exporting import describe_terms, run_export
 from talkport.runtime.audio.files import SUFFIXES
 from talkport.runtime.checks.self_check import open_checked_engine
 
-_DEFAULTS = ExportOptions()
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_codec_option = click.option(
-    "--codec", type=PATH, help="The codec's folder, in place of the checkpoint's own."
-)
-_lora_option = click.option(
-    "--lora", type=PATH, metavar="FOLDER", help="A PEFT adapter to merge into the checkpoint."
-)
 _text_option = click.option("--text", show_default="a sentence of 20 words")
 
 
@@ -62,60 +50,20 @@ _text_option = click.option("--text", show_default="a sentence of 20 words")
 def talkport() -> None:
     """Export speech models to bundles, inspect them and run them. `tts-run` is short for `speak`.
 
-    A BUNDLE may also be `demo`, a checkpoint's folder, or a name on the Hugging Face hub.
+    A BUNDLE may also be `demo`, a checkpoint's folder, or a name on the Hugging Face hub:
+    OWNER/NAME, with any /SUBFOLDER and @REVISION.
     """
 
 
 @talkport.command()
 @click.argument("model")
 @click.option("-o", "--output", type=PATH, required=True, help="The bundle's folder.")
-@click.option("--target", type=click.Choice(get_args(Target)), default=_DEFAULTS.target)
-@click.option(
-    "--precision",
-    type=click.Choice(get_args(Precision)),
-    help="For cpu: int8 (default), fp32, int6 or int4. For a GPU: bf16 (default), fp16, fp32, "
-    "or with tensorrt int8, int4 or fp8.",
-)
-@click.option(
-    "--max-batch",
-    type=click.IntRange(1, MAX_BATCH),
-    show_default=f"{DEFAULT_BATCHES['cpu']} for cpu, {DEFAULT_BATCHES['cuda']} for a GPU, "
-    f"or {THINKER_BATCH} with a thinker",
-    help="Requests in progress at once.",
-)
-@click.option(
-    "--context",
-    type=click.IntRange(min=64),
-    show_default=f"{DEFAULT_CONTEXT}, or {THINKER_CONTEXT} with a thinker",
-    help="Prompt tokens plus frames of one request.",
-)
-@click.option(
-    "--predictor",
-    type=click.Choice(get_args(PredictorForm)),
-    default=_DEFAULTS.predictor,
-    help="One launch for each frame (faster), or one for each code (a smaller GPU graph).",
-)
-@click.option(
-    "--thinker", is_flag=True, help="All of Qwen3-Omni, to chat with, and not only its speech."
-)
-@_codec_option
-@_lora_option
+@export_options
 @click.option("--no-build", is_flag=True, help="For TensorRT, stop at the ONNX graphs.")
 @build_device_option
-def export(
-    model: str,
-    output: Path,
-    target: Target,
-    precision: Precision | None,
-    no_build: bool,
-    thinker: bool,
-    **options: Any,
-) -> None:
+def export(model: str, output: Path, no_build: bool, **options: Any) -> None:
     """Export MODEL, a checkpoint folder, a hub name or `demo`, to a bundle."""
-    precision = precision or PRECISIONS[target][0]
-    chosen = ExportOptions(
-        target=target, precision=precision, build=not no_build, thinker=thinker or None, **options
-    )
+    chosen = ExportOptions.with_defaults(build=not no_build, **options)
     run_export(model, output, chosen)
     parts = open_parts(output)
     size = reports.megabytes(reports.bundle_size(parts))
@@ -173,22 +121,22 @@ def voice(
 
 @talkport.command()
 @bundle_argument
-@_json_option
+@json_option
 def info(bundle: str, as_json: bool) -> None:
     """Check every file of BUNDLE, and describe it."""
     opened = open_parts(find_bundle(bundle, None, thinker=None), hash_all=True)
-    _print(as_json, reports.info_fields(opened), reports.info_rows(opened))
+    reports.print_report(as_json, reports.info_fields(opened), reports.info_rows(opened))
 
 
 @talkport.command()
 @bundle_argument
 @click.option("--checkpoint", help="Its folder or hub name. Not needed if it came from the hub.")
-@_codec_option
-@_lora_option
+@codec_option
+@lora_option
 @_text_option
 @click.option("--frames", type=click.IntRange(min=1), default=24, help="At most.")
 @device_option
-@_json_option
+@json_option
 def verify(bundle: str, as_json: bool, **options: Any) -> None:
     """Compare BUNDLE, on its own device, with its checkpoint in fp32."""
     with needing_extra("export", "Verifying a bundle"):
@@ -200,7 +148,7 @@ def verify(bundle: str, as_json: bool, **options: Any) -> None:
         results = verifier.verify(folder, progress=progress, **options)
     failed = [result.stage for result in results if not result.passed]
     fields = {"passed": not failed, "stages": list(map(dataclasses.asdict, results))}
-    _print(as_json, fields, reports.verify_rows(results))
+    reports.print_report(as_json, fields, reports.verify_rows(results))
     if failed:
         raise TalkportError(f"{bundle} differs from its checkpoint in the {' and '.join(failed)}.")
 
@@ -218,24 +166,19 @@ def verify(bundle: str, as_json: bool, **options: Any) -> None:
 @click.option("--concurrency", type=click.IntRange(1, 1024), default=1, help="Requests at once.")
 @threads_option
 @device_option
-@_json_option
+@json_option
 def bench(bundle: str, as_json: bool, **options: Any) -> None:
     """Measure the speed and memory of BUNDLE."""
     folder = find_bundle(bundle, options["device"], thinker=None)
     with progress_bars() as progress:
         measured = benchmark.bench_parts(folder, progress, **options)
-    _print(as_json, reports.bench_fields(*measured), reports.bench_rows(*measured))
+    reports.print_report(as_json, reports.bench_fields(*measured), reports.bench_rows(*measured))
 
 
 talkport.add_command(cache)
 talkport.add_command(chat)
+talkport.add_command(plan)
+talkport.add_command(recipes)
 talkport.add_command(serve)
 talkport.add_command(tts_run, "speak")
 talkport.add_command(triton)
-
-
-def _print(as_json: bool, fields: dict[str, Any], rows: reports.Rows) -> None:
-    if as_json:
-        click.echo(json.dumps(fields, indent=2))
-    else:
-        reports.print_table(rows)

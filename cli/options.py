@@ -8,6 +8,15 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
+from talkport.engines.manifest import Precision, PredictorForm, Target
+from talkport.exporter.options import (
+    DEFAULT_BATCHES,
+    DEFAULT_CONTEXT,
+    MAX_BATCH,
+    THINKER_BATCH,
+    THINKER_CONTEXT,
+    ExportOptions,
+)
 from talkport.runtime.options import OPTIONS
 from talkport.runtime.serving import MAX_QUEUE
 
@@ -49,6 +58,56 @@ max_queue_option = click.option(
 threads_option = click.option(
     "--threads", type=int, show_default="one for each physical core that it may use"
 )
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+codec_option = click.option(
+    "--codec", type=PATH, help="The codec's folder, in place of the checkpoint's own."
+)
+lora_option = click.option(
+    "--lora", type=PATH, metavar="FOLDER", help="A PEFT adapter to merge into the checkpoint."
+)
+
+_DEFAULTS = ExportOptions()
+_EXPORT_OPTIONS = [
+    click.option("--target", type=click.Choice(get_args(Target)), default=_DEFAULTS.target),
+    click.option(
+        "--precision",
+        type=click.Choice(get_args(Precision)),
+        help="For cpu: int8 (default), fp32, int6 or int4. For a GPU: bf16 (default), fp16, fp32, "
+        "or with tensorrt int8, int4 or fp8.",
+    ),
+    click.option(
+        "--max-batch",
+        type=click.IntRange(1, MAX_BATCH),
+        show_default=f"{DEFAULT_BATCHES['cpu']} for cpu, {DEFAULT_BATCHES['cuda']} for a GPU, "
+        f"or {THINKER_BATCH} with a thinker",
+        help="Requests in progress at once.",
+    ),
+    click.option(
+        "--context",
+        type=click.IntRange(min=64),
+        show_default=f"{DEFAULT_CONTEXT}, or {THINKER_CONTEXT} with a thinker",
+        help="Prompt tokens plus frames of one request.",
+    ),
+    click.option(
+        "--predictor",
+        type=click.Choice(get_args(PredictorForm)),
+        default=_DEFAULTS.predictor,
+        help="One launch for each frame (faster), or one for each code (a smaller GPU graph).",
+    ),
+    click.option(
+        "--thinker", is_flag=True, help="All of Qwen3-Omni, to chat with, and not only its speech."
+    ),
+    codec_option,
+    lora_option,
+]
+
+
+def export_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the flags that shape a bundle, for `ExportOptions.with_defaults`."""
+    for option in reversed(_EXPORT_OPTIONS):
+        command = option(command)
+    return command
+
 
 # Where a flag differs from the library's option.
 _FLAG_SETTINGS: dict[str, dict[str, Any]] = {

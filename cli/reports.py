@@ -1,5 +1,6 @@
-"""What `info`, `bench` and `verify` print."""
+"""What `info`, `bench` and `verify` print, and how any report is printed."""
 
+import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -13,7 +14,8 @@ from talkport.engines.bundle import BaseBundle, Parts
 from talkport.engines.gpu.memory import gpu_memory
 from talkport.engines.gpu.records import EngineRecord, read_record
 from talkport.engines.kernels import choose_kernels
-from talkport.engines.manifest import Manifest, ThinkerManifest
+from talkport.engines.manifest import Manifest, Source, ThinkerManifest
+from talkport.models.hub import read_origin
 from talkport.runtime.chat.images import ImagePreprocessor
 from talkport.runtime.checks.thinker_speed import ThinkerReport
 
@@ -39,6 +41,8 @@ def bundle_size(parts: Parts) -> int:
 def info_fields(parts: Parts) -> dict[str, Any]:
     """A thinker's are under "thinker", whether or not there is speech beside it."""
     fields = _part_fields(parts.main) | {"size_bytes": bundle_size(parts)}
+    if origin := read_origin(parts.main.folder):
+        fields["fetched"] = msgspec.to_builtins(origin)
     if parts.speech:
         fields["cloning"] = parts.speech.manifest.cloning is not None
     if parts.thinker:
@@ -64,13 +68,20 @@ def _part_fields(bundle: BaseBundle) -> dict[str, Any]:
     return fields
 
 
-def info_rows(parts: Parts) -> Rows:
-    manifest = parts.main.manifest
-    source, size = manifest.source, megabytes(bundle_size(parts))
-    rows = [
-        ("Model", f"{source.name} ({manifest.family})"),
+def source_rows(source: Source, family: str) -> list[tuple[str, str]]:
+    return [
+        ("Model", f"{source.name} ({family})"),
         ("Revision", source.revision or "not known (a local folder)"),
         ("Weight licence", source.license),
+    ]
+
+
+def info_rows(parts: Parts) -> Rows:
+    manifest, origin = parts.main.manifest, read_origin(parts.main.folder)
+    size = megabytes(bundle_size(parts))
+    rows = [
+        *([("Fetched from", f"{origin.name}@{origin.revision}")] if origin else []),
+        *source_rows(manifest.source, manifest.family),
         ("Target", f"{manifest.target}, {manifest.precision}"),
         ("Kernels", str(choose_kernels(manifest))),
         ("Size", f"{size}, format version {manifest.format_version}"),
@@ -200,6 +211,13 @@ def verify_rows(reports: Iterable["StageReport"]) -> Rows:
         )
         for report in reports
     ]
+
+
+def print_report(as_json: bool, fields: dict[str, Any], rows: Rows) -> None:
+    if as_json:
+        click.echo(json.dumps(fields, indent=2))
+    else:
+        print_table(rows)
 
 
 def print_table(rows: Rows) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 from talkport.engines.gpu.profiles import plan_limits
 from talkport.engines.manifest import GpuLimits, Limits, Precision, PredictorForm, Target
@@ -42,6 +43,14 @@ class ExportOptions:
     calibrate: bool = True  # for int6 and int4. Without it they are as fast, and less exact.
     build: bool = True  # for the target "tensorrt"
     device: int | str | None = None  # the GPU to build for: its number, or a name such as "sm_89"
+
+    @classmethod
+    def with_defaults(
+        cls, *, target: Target, precision: Precision | None, thinker: bool, **options: Any
+    ) -> Self:
+        """As users give them: no precision is the target's own, and no thinker leaves it open."""
+        precision = precision or PRECISIONS.get(target, ("int8",))[0]
+        return cls(target=target, precision=precision, thinker=thinker or None, **options)
 
     def __post_init__(self) -> None:
         if self.target not in PRECISIONS:

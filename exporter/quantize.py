@@ -135,7 +135,7 @@ def find_scales(blocks: Tensor, grid: Grid, cost: Tensor | None = None) -> Tenso
     """float32 [outputs, blocks]. `cost` [1, blocks, block] weighs each input's squared error."""
     if (bits := grid.bits) == 16:
         return torch.maximum(blocks.abs().amax(-1) / 32767, blocks.norm(dim=-1) / _LARGEST_NORM)
-    if bits == 8:
+    if bits == 8 or blocks.is_meta:  # for a shape alone, the search below would be slow
         return torch.maximum(blocks.amax(-1), -blocks.amin(-1)) / 127
     # Fewer bits are too few for plain rounding. Put the peak near the last level, and keep
     # whichever least-squares scale leaves the smallest error.

@@ -18,7 +18,7 @@ from talkport.exporter.lowering import codec_lowering, predictor_lowering, talke
 from talkport.exporter.options import MAX_CHUNK, ExportOptions
 from talkport.exporter.reference import Reference
 from talkport.exporter.stages.codec import Codec
-from talkport.exporter.stages.encoder import Encoder
+from talkport.exporter.stages.encoder import Encoder, EncoderParts
 from talkport.exporter.stages.predictor import build_predictor
 from talkport.exporter.stages.stage import Stage
 from talkport.exporter.stages.talker import Talker
@@ -40,6 +40,19 @@ def build_stages(model: Model, options: ExportOptions) -> dict[str, Stage]:
     # A short row is padded to the longest chunk, past its last real frame.
     frames = context + MAX_CHUNK
     return stages | {"codec": Codec(model.codec, frames, codec_lowering(*kind))}
+
+
+def build_encoder(model: Model, parts: EncoderParts, options: ExportOptions) -> tuple[Stage, int]:
+    """And the samples in its longest clip."""
+    samples = _LONGEST_CLIP_SECONDS * parts.sample_rate
+    samples = min(samples, options.limits.context * parts.frame_samples)
+    frames = math.ceil(samples / parts.frame_samples)
+    return Encoder(parts, frames, model.talker.decoder.width), samples
+
+
+def draft_options(model: Model) -> ExportOptions:
+    """Of the bundle that speaks to calibrate."""
+    return ExportOptions(max_batch=_DRAFT_ROWS, context=min(_DRAFT_CONTEXT, model.max_context))
 
 
 def write_speech(writer: Writer, model: Model, thinker: BaseManifest | None) -> Bundle:
@@ -83,7 +96,7 @@ def _write(writer: Writer, model: Model, rounded: Model, thinker: BaseManifest |
 
 def _calibrated(writer: Writer, model: Model, scratch: Path) -> Model:
     """An int8 draft of the bundle speaks first, as its weights are mapped and never held."""
-    options = ExportOptions(max_batch=_DRAFT_ROWS, context=min(_DRAFT_CONTEXT, model.max_context))
+    options = draft_options(model)
     (folder := scratch / "draft").mkdir()
     drafter = Writer(
         folder, writer.source, options, lambda step: writer.progress(f"{step} (draft)")
@@ -100,7 +113,5 @@ def _calibrated(writer: Writer, model: Model, scratch: Path) -> Model:
 def _write_encoder(writer: Writer, model: Model) -> Cloning | None:
     if (parts := model.encoder) is None:
         return None
-    samples = _LONGEST_CLIP_SECONDS * parts.sample_rate
-    samples = min(samples, writer.options.limits.context * parts.frame_samples)
-    encoder = Encoder(parts, math.ceil(samples / parts.frame_samples), model.talker.decoder.width)
+    encoder, samples = build_encoder(model, parts, writer.options)
     return Cloning(writer.write_graph("encoder", encoder, None), parts.sample_rate, samples)

@@ -1,13 +1,14 @@
 """The GPU memory that a bundle takes, and what would fit where it does not."""
 
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from talkport.engines.bundle import BaseBundle
 from talkport.engines.gpu.cuda import Device, Gpu
 from talkport.engines.gpu.profiles import buckets, resized
 from talkport.engines.gpu.records import read_record
-from talkport.engines.manifest import BaseManifest, Precision
+from talkport.engines.manifest import BaseManifest, GpuLimits, GraphSpec, Precision
 from talkport.errors import EngineError
 
 # Of a decoder's matrices, with their scales. A predictor never has fewer than 8.
@@ -19,7 +20,7 @@ _BITS: dict[Precision, float] = {
     "int8": 8,
     "int4": 4.25,
 }
-_HEADROOM = 1.1  # in advice, for kernels, CUDA graphs and the error of an estimate
+HEADROOM = 1.1  # in advice, for kernels, CUDA graphs and the error of an estimate
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ def gpu_memory(
     if len(scratches) == len(own.graphs):  # the codec runs beside the others, which share theirs
         codec = scratches.pop("codec", 0) * manifest.gpu_limits.codec_rows
         scratch = codec // own.gpu_limits.codec_rows + max(scratches.values())
-    return GpuMemory(round(weights), _stream_bytes(manifest), scratch)
+    rows, places = manifest.limits.max_batch, pool_places(manifest)
+    streams = stream_bytes(manifest.graphs, rows, manifest.gpu_limits, places)
+    return GpuMemory(round(weights), streams, scratch)
 
 
 def check_memory(bundle: BaseBundle, device: Device) -> None:
@@ -81,7 +84,7 @@ def _advice(bundle: BaseBundle, device: Device, free: int) -> str:
     manifest = bundle.manifest
     for precision in manifest.precision, *_narrower(manifest.precision, device.gpu):
         for rows in reversed(buckets(manifest.limits.max_batch)):
-            if gpu_memory(bundle, rows, precision).total * _HEADROOM > free:
+            if gpu_memory(bundle, rows, precision).total * HEADROOM > free:
                 continue
             options = f"--max-batch {rows}"
             if precision != manifest.precision:
@@ -99,10 +102,11 @@ def _narrower(precision: Precision, gpu: Gpu) -> list[Precision]:
     return [choice for choice in choices if _BITS[choice] < _BITS[precision]]
 
 
-def _stream_bytes(manifest: BaseManifest) -> int:
-    rows = manifest.limits.max_batch
-    size = sum(spec.bytes(1, 1) for spec in manifest.cache) * pool_places(manifest)
-    for name, graph in manifest.graphs.items():
-        batch = manifest.gpu_limits.codec_rows if name == "codec" else rows
+def stream_bytes(graphs: Mapping[str, GraphSpec], rows: int, gpu: GpuLimits, places: int) -> int:
+    """The KV cache, with so many `places` in its pool, and the state of all rows."""
+    size = 0
+    for name, graph in graphs.items():
+        batch = gpu.codec_rows if name == "codec" else rows
+        size += sum(spec.bytes(1, 1) for spec in graph.cache) * places
         size += sum(spec.bytes(2 * batch + rows, 1) for spec in graph.state)
     return size

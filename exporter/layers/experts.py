@@ -43,6 +43,7 @@ class Experts(nn.Module):
         self.router = Linear(weights.router, form=exact)
         self.shared_gate = weights.shared_gate and Linear(weights.shared_gate, form=exact)
         self.shared = weights.shared and MLP(weights.shared, lowering)
+        self.share_read = weights.per_token / len(weights.experts)  # by one token
         form = lowering.matrices
         self.routed = (
             ExpertKernel(weights, form) if isinstance(form, Panels) else _Routed(weights, lowering)

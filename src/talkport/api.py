@@ -7,7 +7,7 @@ from pathlib import Path
 from talkport.engines.bundle import Parts, open_bundle, open_parts
 from talkport.engines.manifest import Precision, Target
 from talkport.errors import InputError
-from talkport.exporter.options import MAX_BATCH, PRECISIONS, ExportOptions
+from talkport.exporter.options import MAX_BATCH, ExportOptions
 from talkport.models.cache import find_bundle
 from talkport.models.exporting import run_export
 from talkport.runtime.generation.loop import MAX_QUEUE
@@ -28,8 +28,9 @@ def load(
     """Open a model.
 
     Args:
-        bundle: A bundle's folder, "demo", a checkpoint's folder, or a name on the hub. A checkpoint
-            is exported into the cache the first time, which needs the `export` extra.
+        bundle: A bundle's folder, "demo", a checkpoint's folder, or a name on the hub, which may
+            end in @REVISION. A checkpoint is exported into the cache the first time, which needs
+            the `export` extra.
         threads: For a CPU bundle. The default is one for each physical core that it may use.
         device: For a GPU bundle: which GPU, counted from 0. A checkpoint is exported for it.
         max_queue: How many requests may wait for a row. One more raises `BusyError`.
@@ -75,12 +76,12 @@ def export(
     """
     check_count("max_batch", max_batch, 1, MAX_BATCH)
     check_count("context", context, 64)
-    options = ExportOptions(
+    options = ExportOptions.with_defaults(
         target=target,
-        precision=precision or PRECISIONS.get(target, ("int8",))[0],
+        precision=precision,
         max_batch=max_batch,
         context=context,
-        thinker=thinker or None,
+        thinker=thinker,
         lora=None if lora is None else Path(lora),
         codec=None if codec is None else Path(codec),
     )
