@@ -1,5 +1,6 @@
 """The `talkport plan` command."""
 
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
 def parse_size(text: str) -> int:
     """As vendors, nvidia-smi, Docker and Kubernetes write one."""
     found = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?)\s*([mgt])(i?)b?", text.strip().lower())
-    base = 1024 if found and found[3] else 1000
-    if not found or not (size := round(float(found[1]) * base ** (2 + "mgt".index(found[2])))):
+    if not found or not float(found[1]):
         raise ValueError(f"{text!r} is not an amount with its unit, such as 8GB, 7.5GiB or 512MB.")
-    return size
+    unit: int = (1024 if found[3] else 1000) ** (2 + "mgt".index(found[2]))
+    return math.ceil(float(found[1]) * unit)
 
 
 @click.command()

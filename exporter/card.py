@@ -46,8 +46,8 @@ def _front_matter(manifest: BaseManifest) -> str:
     if licence != "apache-2.0":  # the only one of the families' that the hub knows by name
         fields = {"license": "other", "license_name": licence}
     if source.revision:
-        repository = HubName.parse(source.name).repository
-        fields |= {"base_model": repository, "base_model_relation": "quantized"}
+        fields["base_model"] = HubName.parse(source.name).repository
+        fields["base_model_relation"] = "finetune" if source.lora else "quantized"
     fields |= {
         "pipeline_tag": "text-to-speech" if isinstance(manifest, Manifest) else "text-generation",
         "library_name": "talkport",
@@ -84,7 +84,7 @@ These are its source's weights, converted, and they stay under its licence:
 
 ## Source
 
-This command makes it again{"" if source.revision else ", beside the folder that it names"}:
+This command makes it again, given any folders that it names:
 
 {_code(shlex.join(_export_command(manifest, options)))}
 

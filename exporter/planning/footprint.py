@@ -105,8 +105,9 @@ def _measure(model: Model | ThinkerModel, options: ExportOptions) -> Part:
     host = tokenizer + table
     if isinstance(model, Model):
         stages = speech.build_stages(model, options)
-        encoder = model.encoder and speech.build_encoder(model, model.encoder, options)[0]
-        host += sizes.stored_bytes(encoder) + sizes.float_bytes(model.bridge)
+        host += sizes.float_bytes(model.bridge)
+        if model.encoder:
+            host += sizes.stored_bytes(speech.build_encoder(model, model.encoder, options)[0])
     else:
         stages = thinker.build_stages(model, options)
     return Part(
