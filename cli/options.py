@@ -60,7 +60,9 @@ threads_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 codec_option = click.option(
-    "--codec", type=PATH, help="The codec's folder, in place of the checkpoint's own."
+    "--codec",
+    type=PATH,
+    help="The codec's folder, in place of the checkpoint's own. For Higgs v2, also a hub name.",
 )
 lora_option = click.option(
     "--lora", type=PATH, metavar="FOLDER", help="A PEFT adapter to merge into the checkpoint."

@@ -77,7 +77,7 @@ class HubError(Exception):
         if isinstance(self._failure, errors.RevisionNotFoundError):
             return (
                 f"{name.repository} on the Hugging Face hub has no revision {name.revision}. "
-                "End its name with @ and one of its branches, tags or commits"
+                "After any subfolder, give @ and one of its branches, tags or commits"
             )
         access = "your access (`hf auth login`, and any terms on its page)"
         if file in ("config.json", "manifest.json"):  # the first that is asked for

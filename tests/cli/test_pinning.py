@@ -1,7 +1,6 @@
 """A hub name with a revision or a subfolder, for a bundle and for a checkpoint."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -17,6 +16,7 @@ from tests.cli.hub import NAME, REVISION, Repository, listed_files
 from tests.cli.test_plan import moved_codec
 from tests.support import contents
 from tests.support.chatting import WHOLE
+from tests.support.traces import reusing_traces
 
 PARTS = st.lists(
     st.sampled_from(["a", "v1.0", "cpu-int8", "_x", "1.2+gpu", "refs", "7"]), max_size=3
@@ -83,12 +83,16 @@ def test_a_checkpoint_is_found_by_its_subfolder_and_its_tag(hub, checkpoints, re
     assert contents(source.folder).items() <= files.items()
 
 
-def test_a_codec_in_another_repository_is_pinned_by_its_own_name(hub, checkpoints, copy_of):
+def test_a_codec_in_another_repository_is_pinned_too(hub, checkpoints, copy_of, tmp_path):
     codec = moved_codec(folder := copy_of(checkpoints("higgs-tiny")), "some/codec")
     hub(folder, others={"some/codec": codec})
-    later = codec.commit({"notes.txt": b""})
-    assert read_model(NAME, None)[1].codec_source.revision == later
-    assert read_model(NAME, Path(f"some/codec@{REVISION}"))[1].codec_source.revision == REVISION
+    with reusing_traces():
+        invoke("export", NAME, "-o", bundle := tmp_path / "bundle", "--context", 512)
+    codec.commit({"config.json": b"{}"})
+    assert report("info", bundle)["source"]["codec"] == f"some/codec@{REVISION}"
+    assert report("verify", bundle, "--frames", 2)["passed"]
+    with pytest.raises(TalkportError):
+        read_model(NAME, None)
 
 
 @pytest.mark.parametrize("find", [find_bundle, read_model])

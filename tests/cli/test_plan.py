@@ -92,6 +92,10 @@ MEASURED = {
     "0.6b": {"bundle": 1378, "export_memory": 998, "total": 1391},
     "1.7b": {"bundle": 2763, "export_memory": 1001, "total": 2460},
     "0.6b --target tensorrt --max-batch 256": {"bundle": 2054, "weights": 1739, "scratch": 2282},
+    "1.7b --target tensorrt --precision int8 --max-batch 4": {
+        **{"bundle": 2901, "export_memory": 3448, "build_memory": 5852},
+        **{"weights": 2276, "scratch": 388},
+    },
 }
 
 
