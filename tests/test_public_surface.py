@@ -34,7 +34,10 @@ OPTIONS = (
     "*speed *plain *pronounce *pauses *normalize *fresh_voice *raw *text_timeout *seed"
 )
 COMMANDS = {
-    "cache": "MODELS --clear",
+    "cache": "MODELS --clear --json",
+    "plan": "MODEL --target --precision --max-batch --context --predictor --codec --thinker --lora "
+    "--memory --json",
+    "recipes": "BUNDLE -o --output --batch --json",
     "export": "MODEL -o --output --target --precision --max-batch --context --predictor --codec "
     "--no-build --device --thinker --lora",
     "chat": "BUNDLE QUESTION --audio --image --video --audio-in-video --system -o --output "

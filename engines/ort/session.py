@@ -63,9 +63,14 @@ def open_session(
             options.register_custom_ops_library(str(kernels))
         return onnxruntime.InferenceSession(path, options, [provider], enable_fallback=False)
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-        raise EngineError(
-            f"ONNX Runtime {onnxruntime.__version__} cannot load {path}: {first_line(error)}."
-        ) from error
+        failure = f"ONNX Runtime {onnxruntime.__version__} cannot load {path}"
+        if "escapes model directory" in str(error):
+            raise EngineError(
+                f"{failure}, as its weights are a link into another folder, as in the hub's cache. "
+                "Give the hub name as the model, or a folder from `hf download --local-dir`, or "
+                "upgrade to ONNX Runtime 1.32."
+            ) from error
+        raise EngineError(f"{failure}: {first_line(error)}.") from error
 
 
 def bind_tensors(

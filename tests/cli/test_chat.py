@@ -59,7 +59,8 @@ def test_commands_that_speak_refuse_a_bundle_that_only_writes(bundles, tmp_path)
 
 def test_info_and_bench_cover_the_thinker(whole, bundles):
     info = json.loads(run("talkport", "info", whole, "--json").stdout)
-    on_disk = sum(p.stat().st_size for p in whole.rglob("*.*") if p.name != "manifest.json")
+    unlisted = "manifest.json", "README.md"
+    on_disk = sum(p.stat().st_size for p in whole.rglob("*.*") if p.name not in unlisted)
     assert (info["size_bytes"], info["thinker"]["limits"]["context"]) == (on_disk, CONTEXT)
     assert b"4 layers in 2 graphs" in run("talkport", "info", whole).stdout
     for folder, speaks in (whole, True), (bundles("omni-text", context=CONTEXT), False):

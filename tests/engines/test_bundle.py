@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ import talkport
 from talkport import BundleError, TalkportError
 from talkport.engines.bundle import open_bundle, record_file, write_manifest
 from talkport.engines.gpu.records import read_record
+from talkport.engines.ort.session import CPU, open_session
 from tests.release.archives import unpack
 from tests.support import ROOT, contents, edit_json, seeded
 
@@ -112,6 +114,14 @@ def test_a_bundle_names_no_path_of_the_machine_that_made_it(bundle, tmp_path_fac
     for name, data in contents(bundle).items():
         for path in ROOT, tmp_path_factory.getbasetemp(), "site-packages":
             assert os.fsencode(path) not in data, name
+
+
+def test_an_onnx_runtime_that_refuses_the_hubs_links_is_told_what_would_work(tmp_path):
+    """Versions 1.25 to 1.31 do, with these words."""
+    refusal = RuntimeError("External data path escapes model directory")
+    older = mock.Mock(__version__="1.31.1", **{"InferenceSession.side_effect": refusal})
+    with pytest.raises(talkport.EngineError, match=r"hub name.*--local-dir.*1\.32"):
+        open_session(older, tmp_path / "talker.onnx", CPU, 1)
 
 
 def test_no_edit_of_a_manifest_gives_a_traceback(bundle, copy_of):

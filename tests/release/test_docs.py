@@ -39,6 +39,7 @@ AGENTS = r"(from|import) (talkport\.integrations|pipecat|livekit|litellm)"
 NOT_RUN = {
     r"talkport export Qwen/|tts-run (?!.* -m )": "needs the hub",
     r"(talkport|tts-run) .*(--device|--target tensorrt)|pytest -m gpu": "needs a GPU",
+    r"talkport recipes |recipes/": "needs a GPU bundle; see tests/engines/gpu/test_recipes.py",
     r"make gpu-(report|kit)": "needs a GPU; `make gpu-rehearsal` simulates one",
     r"my-chatbot \| tts-run .*--play": "needs a sound card",
     r"docker |cd docker$|mkdir -p voices$": "needs a container engine; see test_docker.py",
@@ -68,7 +69,12 @@ def commands(page):
     return [line for line in lines if line.split()[0] in COMMANDS]
 
 
-EXAMPLES = [code for page in PAGES for code in (*shell_lines(page), *blocks(page, "python"))]
+EXAMPLES = [
+    code
+    for page in PAGES
+    if page.name != "releasing.md"  # tests/cli/test_releasing.py follows it, in order
+    for code in (*shell_lines(page), *blocks(page, "python"))
+]
 
 
 def matching(pattern):

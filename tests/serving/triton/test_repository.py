@@ -7,6 +7,7 @@ import pytest
 
 from talkport import InputError, TalkportWarning
 from talkport.engines.bundle import open_bundle
+from tests.cli.hub import listed_files
 from tests.serving.triton.commands import save_voice, write_repository
 from tests.support import contents, error_line, full_disk, run
 
@@ -21,7 +22,7 @@ def test_it_holds_a_copy_of_the_bundle_and_no_path(bundle, copy_of, tmp_path):
     (source / "notes.txt").write_text("private")
     assert run("talkport", "triton", source, "-o", repository).returncode == 0
     assert list(repository.parent.iterdir()) == [repository]
-    assert contents(repository / "talkport" / "1" / "bundle") == contents(bundle)
+    assert contents(repository / "talkport" / "1" / "bundle") == listed_files(bundle)
     assert not any(str(tmp_path).encode() in data for data in contents(repository).values())
     # A container's user is seldom the owner, so a scratch folder's private mode must not stick.
     for folder in repository, repository / "talkport":
