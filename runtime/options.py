@@ -17,6 +17,7 @@ from talkport.engines.bundle import record_file
 from talkport.engines.manifest import Layout
 from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip
+from talkport.runtime.results import Aligns
 from talkport.runtime.text.pronunciations import check_sayings
 from talkport.runtime.voices.voice import Voice
 
@@ -86,7 +87,7 @@ class Sampling:
 
 @dataclass(frozen=True, kw_only=True)
 class SpeechOptions:
-    """The keyword arguments of `Synthesizer.speak` and `Synthesizer.stream`."""
+    """The keyword arguments of `Synthesizer.stream`, which every other way of speaking has too."""
 
     speaker: str | None = _option(str, "`talkport info` lists the speakers and languages.")
     language: str | None = _option(str, "A name or a code. By default the model goes by the text.")
@@ -166,6 +167,18 @@ class SpeechOptions:
             is_file = isinstance(given[name], str | os.PathLike) and Path(given[name]).is_file()
             given[name] = record_file(Path(given[name])).sha256 if is_file else None
         return given
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpeakOptions(SpeechOptions):
+    """The keyword arguments of `Synthesizer.speak`."""
+
+    aligner: Aligns | None = None
+
+    def __post_init__(self, seed: int | None) -> None:
+        super().__post_init__(seed)
+        if not isinstance(self.aligner, Aligns | None):
+            raise InputError(f"aligner is {self.aligner!r}, but it must be a talkport.Aligner.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,10 @@
 import base64
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,6 +72,27 @@ class Segment:
         return cls(chunk.text, first, last)
 
 
+@dataclass(frozen=True)
+class Word:
+    """As it was written, with its punctuation, and the seconds at which it starts and ends."""
+
+    text: str
+    start: float
+    end: float
+
+    def later(self, seconds: float) -> Self:
+        return type(self)(self.text, self.start + seconds, self.end + seconds)
+
+
+@runtime_checkable
+class Aligns(Protocol):
+    """A `talkport.Aligner`. That needs torch, so the runtime is only ever handed one."""
+
+    def words(
+        self, chunks: Iterable[Chunk], text: str, *, language: str | None, plain: bool, cut: bool
+    ) -> tuple[Word, ...]: ...
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Speech(Chunk):
     """A whole utterance, and why it ended."""
@@ -79,6 +100,7 @@ class Speech(Chunk):
     finish_reason: FinishReason
     seed: int  # which gives the same speech again
     segments: tuple[Segment, ...] = ()
+    words: tuple[Word, ...] = ()  # if it was spoken with an aligner
 
     def save(
         self,

@@ -20,13 +20,20 @@ from talkport.runtime.chat.stream import Chat
 from talkport.runtime.fixed_voices import FixedVoices
 from talkport.runtime.generation.loop import Status
 from talkport.runtime.model import Model
-from talkport.runtime.options import TEXT_TIMEOUT, Sampling, SpeechOptions, StreamOptions
+from talkport.runtime.options import (
+    TEXT_TIMEOUT,
+    Sampling,
+    SpeakOptions,
+    SpeechOptions,
+    StreamOptions,
+)
 from talkport.runtime.pipeline import Pipeline
 from talkport.runtime.results import NO_TALKER, NO_THINKER, Segment, Speech, join_chunks
 from talkport.runtime.segment_queue import NOT_KEPT
 from talkport.runtime.store import Project
 from talkport.runtime.stream import AsyncStream, Stream
 from talkport.runtime.text.checks import check_text
+from talkport.runtime.text.inbox import FLUSH
 from talkport.runtime.voices.voice import Voice
 from talkport.warnings import warn
 
@@ -127,21 +134,32 @@ class Synthesizer:
         """
         return self._open(None if text is None else _text(text), StreamOptions(**options))
 
-    @_typed_as(SpeechOptions)
+    @_typed_as(SpeakOptions)
     def speak(self, text: str | Iterable[str], **options: Any) -> Speech:
-        """All of the speech, with the options of `stream`. A segment that is cut is tried again."""
-        whole = replace(_speech_options(options), retry=True, look_ahead=True)
-        with self._open(_text(text), whole) as stream:
+        """All of the speech. A segment that is cut is tried again.
+
+        It has the options of `stream`, and this:
+
+        Args:
+            aligner: A `talkport.Aligner`, which gives the speech its `words`.
+        """
+        given = vars(SpeakOptions(**options))
+        aligner, source, read = given.pop("aligner"), _text(text), list[str]()
+        whole = StreamOptions(**given, retry=True, look_ahead=True)
+        with self._open(_noting(source, read) if aligner else source, whole) as stream:
             chunks, segments, start = list(stream), [], 0
         for chunk in chunks:
             segments += [Segment.of(chunk, start)] if chunk.text else []
             start += len(chunk.audio)
         assert stream.finish_reason
+        manner = {"language": whole.language, "plain": whole.plain or whole.raw}
+        cut = stream.finish_reason != "stop"
         return Speech(
             **vars(join_chunks(chunks, self.manifest.audio)),
             finish_reason=stream.finish_reason,
             seed=stream.seed,
             segments=tuple(segments),
+            words=aligner.words(chunks, "".join(read), **manner, cut=cut) if aligner else (),
         )
 
     @_typed_as(SpeechOptions)
@@ -316,3 +334,16 @@ def _speech_options(given: dict[str, Any]) -> StreamOptions:
 def _text(given: Any) -> str | Fragments:
     live = isinstance(given, Iterable | AsyncIterable) and not isinstance(given, str | bytes)
     return given if live else check_text(given, "text")
+
+
+def _noting(text: str | Fragments, read: list[str]) -> str | Fragments:
+    """The same text. `read` gets each of its fragments as that passes."""
+
+    def note(fragment: str) -> str:
+        if isinstance(fragment, str):  # anything else is skipped or refused by the stream
+            read.append("\n\n" if fragment is FLUSH else fragment)
+        return fragment
+
+    if isinstance(text, str):
+        return note(text)
+    return map(note, text) if isinstance(text, Iterable) else text

@@ -1,0 +1,1 @@
+"""Listens to speech with other people's models: to judge a bundle, and to time its words."""
