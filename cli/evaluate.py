@@ -1,15 +1,18 @@
 """The `talkport eval` command."""
 
+import functools
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from talkport import load
+from talkport import Synthesizer, load
 from talkport.cli.options import PATH, device_option, speech_options, threads_option
 from talkport.cli.reports import print_table
+from talkport.cli.speaking import Advance
 from talkport.cli.text_input import read_file
 from talkport.console import needing_extra, progress_bars
 from talkport.engines.bundle import open_bundle
@@ -23,6 +26,8 @@ from talkport.runtime.text.pronunciations import read_pronunciations
 
 if TYPE_CHECKING:
     from talkport.evaluation.sentences import Sentence
+
+T = TypeVar("T")
 
 
 def _share(given: str) -> float:
@@ -84,7 +89,7 @@ def evaluate(
         from talkport.evaluation.judges import Recognizer, SpeakerModel
         from talkport.evaluation.report import Report
         from talkport.evaluation.sentences import DEMO, built_in, read_sentences
-        from talkport.evaluation.takes import Evaluator
+        from talkport.evaluation.takes import Evaluator, check_sentences
     # Everything that can be checked without a model comes first: those may take minutes to get.
     sayings = flags["pronounce"]
     flags["pronounce"] = sayings and read_pronunciations(read_file(sayings, None), str(sayings))
@@ -105,23 +110,23 @@ def evaluate(
         options = replace(options, language="english")
     sentences = _voiced(sentences or built_in(DEMO if has_demo else str(options.language)), flags)
     similar_to = similar_to or flags["ref_audio"]
-    compares = speaker_model.lower() != "none" and bool(
-        similar_to or any(s.clip for s in sentences)
-    )
-    evaluator = Evaluator(
-        sentences,
-        options,
-        seeds,
-        Recognizer(recognizer, device=judge_device),
-        SpeakerModel(speaker_model, device=judge_device) if compares else None,
-        similar_to,
-    )
-    evaluations = []
-    with progress_bars() as progress:
-        for name, folder in zip(bundles, folders, strict=True):
-            advance = progress(f"Evaluating {name}")
-            with load(folder, threads=threads, device=device, thinker=False) as tts:
-                evaluations.append(evaluator.evaluate(tts, name, advance))
+    has_clips = bool(similar_to or any(sentence.clip for sentence in sentences))
+    compares = has_clips and speaker_model.lower() != "none"
+
+    def with_each(task: str, do: Callable[[Synthesizer, str, Advance], T]) -> list[T]:
+        """One at a time, so that each has all of the machine."""
+        results = []
+        with progress_bars() as progress:
+            for name, folder in zip(bundles, folders, strict=True):
+                with load(folder, threads=threads, device=device, thinker=False) as tts:
+                    results.append(do(tts, name, progress(f"{task} {name}")))
+        return results
+
+    with_each("Checking", functools.partial(check_sentences, sentences, options))
+    voices = SpeakerModel(speaker_model, device=judge_device) if compares else None
+    words = Recognizer(recognizer, device=judge_device)
+    evaluator = Evaluator(sentences, options, seeds, words, voices, similar_to)
+    evaluations = with_each("Evaluating", evaluator.evaluate)
     report = Report(evaluations, seeds, recognizer, speaker_model if compares else None, max_wer)
     if as_json:
         click.echo(json.dumps(report.fields(), indent=2))

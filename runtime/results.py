@@ -89,7 +89,7 @@ class Aligns(Protocol):
     """A `talkport.Aligner`. That needs torch, so the runtime is only ever handed one."""
 
     def words(
-        self, chunks: Iterable[Chunk], text: str, *, language: str | None, plain: bool, cut: bool
+        self, speech: Iterable[Chunk], text: str, *, language: str | None, plain: bool, cut: bool
     ) -> tuple[Word, ...]: ...
 
 

@@ -1,97 +1,37 @@
 """The demo voice, through the ordinary exporter and runtime, to a speech recogniser."""
 
-import json
 import re
-import subprocess
 
-import numpy as np
 import pytest
-import soxr
 
 import talkport
-from tests.support import ROOT, books, run
+from talkport.evaluation.sentences import DEMO, built_in
+from tests.evaluation.judging import evaluate, invoke, recognizer
+from tests.reference.transcribe import RECOGNIZER, errors_in
+from tests.support import books
 
-pytestmark = pytest.mark.trained
+pytestmark = pytest.mark.judges
 
-# It was trained on random runs of its words, never on sentences.
-SENTENCES = """\
-Hello world, this is a small speech model.
-Good morning, thank you very much.
-Please call me today.
-We can speak now.
-Yes, it works.
-This is a very good model.
-The speech model works fast.
-Can you call me this morning?
-Thank you, this is very good.
-Please test the voice today.
-This is the voice test.
-Can we speak today?
-It is a small world.
-Hello, can you speak now?
-The test is very fast.
-Yes, you can call me now.
-Please speak, this is a test.
-We can test the model this morning.
-It is a very small voice model.
-Good morning, can we test it now?
-Thank you, the call works.
-This model is very fast.
-Please call five, nine, seven, three.
-Please call me, four, one, two, zero.
-Today we test model six, model eight, model ten.
-Is this a good morning?
-You can speak very fast.
-The voice is good today.
-Yes, we thank you very much.
-Hello, it is me, please call me now.""".splitlines()
-NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
-# Whisper pads every clip to 30 s, so several sentences take it no longer than one.
-SENTENCES_PER_CLIP, PAUSE = 5, np.zeros(8000, np.float32)
+PARAGRAPHS = [sentence.text for sentence in built_in(DEMO)]  # of five sentences each
 
 
-def words(text):
-    text = re.sub(r"\d", lambda digit: f" {NUMBERS[int(digit[0])]} ", text.replace("10", "ten"))
-    return re.findall("[a-z']+", text.lower())
-
-
-def edits(said, heard):
-    """Levenshtein's distance."""
-    row = list(range(len(heard) + 1))
-    for i, word in enumerate(said, 1):
-        above, row = row, [i]
-        for j, other in enumerate(heard):
-            row.append(min(above[j] + (word != other), above[j + 1] + 1, row[j] + 1))
-    return row[-1]
-
-
-def word_error_rate(folder, scratch, written=SENTENCES, **options):
-    with talkport.load(folder) as tts:
-        speeches = [
-            tts.speak(s, sampling=talkport.Sampling(seed=i), **options)
-            for i, s in enumerate(written)
-        ]
-    assert {speech.finish_reason for speech in speeches} == {"stop"}
-    audio = [np.append(soxr.resample(s.audio, s.sample_rate, 16000), PAUSE) for s in speeches]
-    groups = [slice(i, i + SENTENCES_PER_CLIP) for i in range(0, len(written), SENTENCES_PER_CLIP)]
-    texts = [" ".join(SENTENCES[: len(written)][group]) for group in groups]
-    return errors_in(texts, [np.concatenate(audio[group]) for group in groups], scratch)
-
-
-def errors_in(sentences, clips, scratch):
-    np.savez(scratch, *clips)
-    line = ROOT / ".venv-others/bin/python", "-m", "tests.reference.transcribe", scratch
-    heard = json.loads(subprocess.check_output(line, cwd=ROOT).splitlines()[-1])
-    pairs = [(words(a), words(b)) for a, b in zip(sentences, heard, strict=True)]
-    print(*(f"{' '.join(a)} | {' '.join(b)}" for a, b in pairs if a != b), sep="\n")
-    return sum(edits(*pair) for pair in pairs) / sum(len(said) for said, _ in pairs)
-
-
-def test_whisper_understands_it_at_int8_and_int6_as_at_fp32(bundles, tmp_path):
-    int8, int6, fp32 = (
-        word_error_rate(bundles("demo", p), tmp_path / f"{p}.npz") for p in ("int8", "int6", "fp32")
+def test_the_shipped_demo_has_no_word_errors():
+    # The base model, which is quick enough for the other tests, hears one "Hello" as "Below".
+    result, found = evaluate(
+        "demo", "--recognizer=openai/whisper-small", "--max-wer=0", "--seeds=1"
     )
-    print(f"{len(SENTENCES)} sentences: {int8:.1%} at int8, {int6:.1%} at int6, {fp32:.1%} at fp32")
+    (bundle,) = found["bundles"]
+    assert sum(take["words"] for take in bundle["takes"]) == len(" ".join(PARAGRAPHS).split())
+    assert (result.exit_code, bundle["wer"]["value"], bundle["cer"]["value"]) == (0, 0, 0)
+
+
+def test_whisper_understands_it_at_int8_and_int6_as_at_fp32(bundles):
+    folders = [bundles("demo", precision) for precision in ("fp32", "int8", "int6")]
+    result, found = evaluate(*folders, "--seeds=1", "--max-wer=5%")
+    fp32, int8, int6 = (bundle["wer"]["value"] for bundle in found["bundles"])
+    print(f"{int8:.1%} at int8, {int6:.1%} at int6, {fp32:.1%} at fp32")
+    assert (result.exit_code, found["passed"]) == (0, True)
+    assert {take["finish_reason"] for b in found["bundles"] for take in b["takes"]} == {"stop"}
     for rate in int8, int6:
         assert rate <= 0.05
         assert abs(rate - fp32) <= 0.03
@@ -99,26 +39,41 @@ def test_whisper_understands_it_at_int8_and_int6_as_at_fp32(bundles, tmp_path):
 
 @pytest.mark.parametrize("speed", [0.75, 1.5])
 def test_whisper_understands_it_at_other_speeds(bundles, tmp_path, speed):
-    rate = word_error_rate(bundles("demo", "int8"), tmp_path / "a.npz", SENTENCES[:15], speed=speed)
-    print(f"At speed {speed}: {rate:.1%}")
-    assert rate <= 0.1
+    (file := tmp_path / "a.txt").write_text("\n".join(PARAGRAPHS[:3]))
+    _, found = evaluate(bundles("demo", "int8"), "--sentences", file, "--seeds=1", "--speed", speed)
+    (bundle,) = found["bundles"]
+    print(f"At speed {speed}: {bundle['wer']['value']:.1%}")
+    assert {take["finish_reason"] for take in bundle["takes"]} == {"stop"}
+    assert bundle["wer"]["value"] <= 0.1
 
 
-def test_whisper_hears_no_markup_in_a_chatbots_reply(bundles, tmp_path):
+def test_whisper_hears_no_markup_in_a_chatbots_reply(bundles):
     # Read aloud, the words and digits of these links, tags and fences would be errors.
     forms = "## {}", "- **{}**", "> _{}_<br>", "[{}](test/1234/voice)", "```speech\n{}\n```"
-    written = [list(form.format(s)) for form, s in zip(forms * 2, SENTENCES, strict=False)]
-    rate = word_error_rate(bundles("demo", "int8"), tmp_path / "a.npz", written)
+    clips = []
+    with talkport.load(bundles("demo", "int8")) as tts:
+        for seed, paragraph in enumerate(PARAGRAPHS[:2]):
+            sentences = zip(forms, re.split("(?<=[.?]) ", paragraph), strict=True)
+            reply = "\n\n".join(form.format(sentence) for form, sentence in sentences)
+            speech = tts.speak(list(reply), seed=seed)
+            assert speech.finish_reason == "stop"
+            clips.append((paragraph, speech.audio, speech.sample_rate))
+    rate = errors_in(recognizer(RECOGNIZER), clips)
     print(f"As Markdown, a character at a time: {rate:.1%}")
     assert rate <= 0.05
 
 
 def test_whisper_hears_each_subtitle_of_a_book_and_no_markup(tmp_path):
-    files = "-f", books.write_epub(tmp_path / "a.epub"), "-o", "a.m4b", "--subtitles", "a.srt"
-    assert run("tts-run", "-m", "demo", *files, "--seed", 1, cwd=tmp_path).returncode == 0
-    audio = soxr.resample(*books.decoded(tmp_path / "a.m4b"), 16000)
-    cues = books.read_cues(tmp_path / "a.srt")
-    clips = [audio[max(int(16000 * (a - 0.1)), 0) : int(16000 * (b + 0.1))] for a, b, _ in cues]
-    rate = errors_in(books.SENTENCES, clips, tmp_path / "a.npz")
-    print(f"A book, cut at its subtitles' times: {rate:.1%}")
-    assert rate <= 0.1
+    files = "-f", books.write_epub(tmp_path / "a.epub"), "-o", tmp_path / "a.m4b"
+    subtitles = "--subtitles", tmp_path / "a.srt"
+    assert invoke("speak", "-m", "demo", *files, *subtitles, "--seed", 1).exit_code == 0
+    audio, rate = books.decoded(tmp_path / "a.m4b")
+    clips = [
+        (text, audio[max(int(rate * (start - 0.1)), 0) : int(rate * (end + 0.1))], rate)
+        for text, (start, end, _) in zip(
+            books.SENTENCES, books.read_cues(tmp_path / "a.srt"), strict=True
+        )
+    ]
+    errors = errors_in(recognizer(RECOGNIZER), clips)
+    print(f"A book, cut at its subtitles' times: {errors:.1%}")
+    assert errors <= 0.1

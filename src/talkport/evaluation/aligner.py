@@ -10,11 +10,12 @@ import numpy as np
 import regex
 
 from talkport.console import needing_extra
+from talkport.errors import CheckpointError
 from talkport.evaluation.ctc import force_align
 from talkport.evaluation.pretrained import ALIGNER, AudioModel, loading, resample
 from talkport.evaluation.words import as_read, find_words, spell_numbers
 from talkport.runtime.audio.pauses import audible_span
-from talkport.runtime.results import Chunk, Word
+from talkport.runtime.results import Chunk, Speech, Word
 from talkport.runtime.text.checks import check_text
 from talkport.types import Array
 
@@ -44,29 +45,31 @@ class Aligner:
             tokenizer = AutoTokenizer.from_pretrained(place, **options)
         vocabulary: dict[str, int] = tokenizer.get_vocab()
         self._letters = {k.lower(): i for k, i in vocabulary.items() if len(k) == 1 and k.isalpha()}
-        self._others = [i for k, i in vocabulary.items() if k in (tokenizer.pad_token, "|", "'")]
+        self._blanks = [i for k, i in vocabulary.items() if k in (tokenizer.pad_token, "|", "'")]
+        if not (self._letters and self._blanks):
+            raise CheckpointError(f"{model} does not spell by letter. Give a model like {ALIGNER}.")
         self._romanize, self._lock = anyascii.anyascii, threading.Lock()
 
     def words(
         self,
-        chunks: Iterable[Chunk],
+        speech: Speech | Iterable[Chunk],
         text: str | None = None,
         *,
         language: str | None = None,
         plain: bool = False,
         cut: bool = False,
     ) -> tuple[Word, ...]:
-        """The words of one speech, in seconds from its first chunk.
+        """Each word, in seconds from the start of the speech.
 
         Args:
-            chunks: All of a stream's, or one `Speech`.
-            text: What was given to be spoken. By default, the chunks' own, which may be rewritten.
+            speech: A `Speech`, a stream, or all of a stream's chunks.
+            text: What was given to be spoken. By default, the speech's own, which may be rewritten.
             language, plain: Those of the speech. The first decides how numbers are read.
             cut: The speech ended early, so words that are not heard are left out.
         """
         written = None if text is None else as_read(check_text(text, "text"), plain=plain)
         spoken, start = list[Word](), 0.0
-        for segment in _segments(chunks):
+        for segment in _segments(_chunks(speech) if isinstance(speech, Speech) else speech):
             with self._lock:  # one at a time, to leave cores and memory for speech
                 spoken += (w.later(start) for w in self._align(segment, language, cut))
             start += segment.duration
@@ -80,7 +83,7 @@ class Aligner:
             return []
         scores, places = self._listen(audio)
         # Two more tokens: any letter, for what cannot be spelled, and a blank that is no letter.
-        groups = list(self._letters.values()), self._others
+        groups = list(self._letters.values()), self._blanks
         scores = np.column_stack([scores, *(scores[:, group].max(1) for group in groups)])
         wildcard, blank = scores.shape[1] - 2, scores.shape[1] - 1
         spellings = [self._spell(spell_numbers(word, language), wildcard) for word in words]
@@ -106,6 +109,13 @@ class Aligner:
             scores.append(logits[own := (start <= middles) & (middles < end)])
             places.append(middles[own])
         return np.concatenate(scores), np.concatenate(places)
+
+
+def _chunks(speech: Speech) -> Iterator[Chunk]:
+    """One for each segment, since the cost of aligning grows with the square of the length."""
+    starts = [round(segment.start * speech.sample_rate) for segment in speech.segments[1:]]
+    for segment, audio in zip(speech.segments, np.split(speech.audio, starts), strict=False):
+        yield replace(speech, audio=audio, text=segment.text)
 
 
 def _segments(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

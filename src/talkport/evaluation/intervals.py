@@ -43,7 +43,7 @@ class Ratio:
         return np.asarray(excess / self.denominators.sum())
 
     def estimate(self) -> Estimate:
-        return _student(self.value, self._shares)
+        return _student(self.value, self._shares[self.denominators > 0])
 
     def estimate_rate(self) -> Estimate:
         """For counts of rare events, where Student's interval is too sure: of none, it is [0, 0].
@@ -56,12 +56,16 @@ class Ratio:
         deviation = total * _margin(self._shares) / special.ndtri(1 - _TAIL)
         size = max(deviation**2 / count, 1) if count else 1
         low = special.gammaincinv(count / size, _TAIL) if count else 0
-        high = special.gammaincinv(count / size + 1, 1 - _TAIL)
-        return Estimate(self.value, float(low * size / total), float(high * size / total))
+        # As in Fay and Feuer's gamma interval, the top allows for one more of the largest kind.
+        largest = max(size, total * self._shares.max())
+        mean, variance = count + largest, count * size + largest**2
+        high = special.gammaincinv(mean**2 / variance, 1 - _TAIL) * variance / mean
+        return Estimate(self.value, float(low * size / total), float(high / total))
 
     def minus(self, other: "Ratio") -> Estimate:
         """Paired by sentence, so that a sentence which is hard for both adds no doubt."""
-        return _student(self.value - other.value, self._shares - other._shares)
+        measured = (self.denominators > 0) | (other.denominators > 0)
+        return _student(self.value - other.value, (self._shares - other._shares)[measured])
 
 
 def _student(value: float, shares: Array) -> Estimate:

@@ -3,11 +3,14 @@
 import os
 import re
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from talkport.errors import InputError
-from talkport.evaluation.scoring import compare
+from talkport.evaluation.scoring import comparable
+from talkport.evaluation.words import as_read, without_tags
+from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.checks import check_text
 from talkport.runtime.text.languages import language_code, language_name
 
@@ -34,6 +37,11 @@ class Sentence:
     clip: Path | None = None
     clip_text: str | None = None
 
+    def options(self, common: SpeechOptions, **others: Any) -> dict[str, Any]:
+        """Those to speak it with."""
+        voice = {"ref_audio": self.clip, "ref_text": self.clip_text} if self.clip else {}
+        return vars(replace(common, **voice | others))
+
 
 def built_in(language: str) -> list[Sentence]:
     texts = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
@@ -58,7 +66,7 @@ def read_sentences(text: str, origin: Path) -> list[Sentence]:
             _read_entry(line, origin.parent, place) if is_list else Sentence(str(number), line)
         )
         check_text(sentence.text, f"sentence of {place}", _LONGEST)
-        if not compare(sentence.text, "").said:
+        if not comparable(without_tags(as_read(sentence.text, plain=False))):
             raise InputError(f"{place} has no words to say. Remove it.")
         sentences.append(sentence)
     return sentences
@@ -68,8 +76,8 @@ def _read_entry(line: str, folder: Path, place: str) -> Sentence:
     values = [value.strip() for value in _BAR.split(line)]
     if len(values) not in _FIELDS:
         raise InputError(
-            f"{place} has {len(values)} of the fields that | parts, and the file began as a list. "
-            "Write it as name|text, name|text|clip, or name|clip's text|clip|text."
+            f"{place} has {len(values) - 1} | signs, but the file began as a list. Write the line "
+            "as name|text, name|text|clip, or name|clip's text|clip|text."
         )
     fields = dict(zip(_FIELDS[len(values)], values, strict=True))
     clip = folder / fields["clip"].replace("\\", "/") if fields.get("clip") else None

@@ -20,6 +20,8 @@ from talkport.runtime.synthesizer import Synthesizer
 from talkport.types import Array
 from talkport.warnings import redirected_warnings, warn
 
+Advance = Callable[[float], None]
+
 FAILED = "failed"  # in place of a finish reason
 _KEPT = 5  # worst takes of a bundle, with their audio
 _ROUND = 32  # takes that are spoken before any is judged, so that the judges do not slow them
@@ -60,6 +62,25 @@ class Evaluation:
     worst: list[tuple[Take, Chunk]]
 
 
+def check_sentences(
+    sentences: Sequence[Sentence],
+    options: SpeechOptions,
+    tts: Synthesizer,
+    name: str,
+    advance: Advance,
+) -> None:
+    """Refuses now what would end a long run later. Each kind of warning is given once."""
+    with redirected_warnings((warnings := list[str]()).append):
+        for sentence in sentences:
+            try:
+                tts.open(sentence.text, **sentence.options(options)).close()
+            except InputError as error:
+                raise InputError(f"{name}, sentence {sentence.name}: {error}") from error
+            advance(1 / len(sentences))
+    for warning in dict.fromkeys(warnings):
+        warn(warning)
+
+
 class Evaluator:
     """Gives every bundle the same sentences, seeds and judges.
 
@@ -83,8 +104,11 @@ class Evaluator:
             sentence: embed(clip) for sentence, clip in clips.items() if embed and clip
         }
 
-    def evaluate(self, tts: Synthesizer, name: str, advance: Callable[[float], None]) -> Evaluation:
-        self._check(tts, name)
+    def evaluate(self, tts: Synthesizer, name: str, advance: Advance) -> Evaluation:
+        opening = self._sentences[0]
+        warm_up = opening.options(self._options, max_frames=_WARM_UP_FRAMES)
+        with contextlib.suppress(EngineError), redirected_warnings(_drop):
+            list(tts.open(opening.text, **warm_up))
         first = (self._options.sampling or Sampling()).seed or 0
         # No two share a seed, or a model that invents its voice would have only a few.
         plan = list(enumerate((s for s in self._sentences for _ in range(self._seeds)), first))
@@ -100,22 +124,10 @@ class Evaluator:
                 advance(0.5 / len(plan))
         return Evaluation(name, takes, worst)
 
-    def _check(self, tts: Synthesizer, name: str) -> None:
-        """Refuses now what would end the run later, and warms the model up."""
-        voice = self._options_for(self._sentences[0], 0)
-        for sentence in self._sentences:
-            try:
-                with redirected_warnings(warn if sentence is self._sentences[0] else _drop):
-                    tts.open(sentence.text, **vars(voice)).close()
-            except InputError as error:
-                raise InputError(f"{name}, sentence {sentence.name}: {error}") from error
-        with contextlib.suppress(EngineError), redirected_warnings(_drop):
-            list(tts.open(self._sentences[0].text, **vars(voice) | {"max_frames": _WARM_UP_FRAMES}))
-
     def _speak(self, tts: Synthesizer, sentence: Sentence, seed: int) -> tuple[Take, Chunk]:
         """As a listener gets it: alone, streamed, and so with no second attempt."""
         chunks, first_audio, failure = list[Chunk](), None, None
-        options = vars(self._options_for(sentence, seed))
+        options = sentence.options(self._options, seed=seed)
         with redirected_warnings(_drop), tts.open(sentence.text, **options) as stream:
             start = time.perf_counter()
             try:
@@ -151,12 +163,6 @@ class Evaluator:
         comparison = compare(text, heard, options.language)
         return replace(take, heard=heard, comparison=comparison, similarity=similarity)
 
-    def _options_for(self, sentence: Sentence, seed: int) -> SpeechOptions:
-        options = replace(self._options, seed=seed)
-        if sentence.clip:
-            return replace(options, ref_audio=sentence.clip, ref_text=sentence.clip_text)
-        return options
-
 
 def _drop(warning: str) -> None:
-    """A cut is counted, and an ignored option is named once."""
+    """A cut is counted, and `check_sentences` has given the other warnings."""
