@@ -138,3 +138,5 @@ def test_a_model_that_cannot_judge_is_refused_in_a_line(tmp_path):
     line = error_of(invoke(*judged, "--speaker-model", "facebook/wav2vec2-base-960h"))
     assert "as the speaker model: it has no classifier.bias, so it was trained for another" in line
     assert "as the recogniser: " in error_of(invoke("eval", "demo", "--recognizer", tmp_path))
+    assert "neither a folder nor" in error_of(invoke("eval", "demo", "--recognizer=./none"))
+    assert "cannot run on 'abacus'" in error_of(invoke("eval", "demo", "--judge-device=abacus"))

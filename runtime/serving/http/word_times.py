@@ -6,12 +6,13 @@ import contextlib
 import functools
 import json
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from fastapi import Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from talkport import Chunk, Word
+from talkport import Chunk
 from talkport.runtime.serving.http.errors import ApiError
 from talkport.runtime.serving.http.fields import SpeechRequest
 from talkport.runtime.serving.http.responses import first_to_end, response_start, until_hang_up
@@ -38,26 +39,25 @@ class TimedSpeechResponse(Response):
         speaking = Speaking(fields, self._keep, fields.input, True, on_chunk=self._chunks.append)
         with contextlib.suppress(ClientDisconnect):
             done = await self._service.speak(speaking, hang_up)
-            words = await first_to_end(self._words(cut=done["finish_reason"] != "stop"), hang_up())
-            reply = {name: value for name, value in done.items() if name != "type"} | {
-                "words": [{"word": w.text, "start": w.start, "end": w.end} for w in words],
-                "audio": base64.b64encode(self._audio).decode(),
-            }
-            body = json.dumps(reply).encode()
+            body = await first_to_end(self._reply(done), hang_up())
             await send(response_start("application/json", speaking.ignored, len(body)))
             await send({"type": "http.response.body", "body": body})
 
     async def _keep(self, audio: bytes) -> None:
         self._audio += audio
 
-    async def _words(self, *, cut: bool) -> tuple[Word, ...]:
+    async def _reply(self, done: dict[str, Any]) -> bytes:
+        return await asyncio.get_running_loop().run_in_executor(_ALIGNING, self._json, done)
+
+    def _json(self, done: dict[str, Any]) -> bytes:
         fields, options = self._fields, self._fields.options()
-        align = functools.partial(
-            self._aligner.words,
+        words = self._aligner.words(
             self._chunks,
             fields.input,
             language=options["language"] or self._service.voices.persona(fields.voice).language,
             plain=options["plain"],
-            cut=cut,
+            cut=done["finish_reason"] != "stop",
         )
-        return await asyncio.get_running_loop().run_in_executor(_ALIGNING, align)
+        reply = {name: value for name, value in done.items() if name != "type"}
+        reply["words"] = [{"word": w.text, "start": w.start, "end": w.end} for w in words]
+        return json.dumps(reply | {"audio": base64.b64encode(self._audio).decode()}).encode()

@@ -38,7 +38,7 @@ class Aligner:
         with needing_extra("eval", "Timing words"):
             import anyascii
             import rapidfuzz  # noqa: F401
-        with loading(model, "aligner") as (place, options):
+        with loading(model, "aligner", device) as (place, options):
             from transformers import AutoModelForCTC, AutoTokenizer
 
             self._model = AudioModel(AutoModelForCTC, place, options, device)

@@ -20,7 +20,7 @@ class Recognizer:
     """Any model of transformers' speech recognition pipeline. It takes the likeliest token."""
 
     def __init__(self, model: str | os.PathLike[str], *, device: str = "cpu") -> None:
-        with loading(model, "recogniser") as (place, options):
+        with loading(model, "recogniser", device) as (place, options):
             from transformers import pipeline
 
             task = "automatic-speech-recognition"
@@ -55,7 +55,7 @@ class SpeakerModel:
     """Any of transformers' x-vector models. The product of two embeddings is their similarity."""
 
     def __init__(self, model: str | os.PathLike[str], *, device: str = "cpu") -> None:
-        with loading(model, "speaker model") as (place, options):
+        with loading(model, "speaker model", device) as (place, options):
             from transformers import AutoModelForAudioXVector
 
             self._model = AudioModel(AutoModelForAudioXVector, place, options, device)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from talkport.console import needing_extra
-from talkport.errors import CheckpointError, TalkportError, first_line
+from talkport.errors import CheckpointError, InputError, first_line
+from talkport.exporter.model_name import is_hub_name
 from talkport.types import Array
 
 RECOGNIZER = "openai/whisper-large-v3-turbo"
@@ -19,17 +20,25 @@ ALIGNER = "facebook/wav2vec2-base-960h"
 
 
 @contextlib.contextmanager
-def loading(name: str | os.PathLike[str], role: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def loading(
+    name: str | os.PathLike[str], role: str, device: str
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """Gives `from_pretrained`'s arguments for a folder, or for NAME[@REVISION] on the hub."""
     with needing_extra("eval", f"The {role}"):
-        import torch  # noqa: F401 (without which transformers fails only later)
+        import torch
         import transformers  # noqa: F401
+    try:
+        torch.empty(0, device=device)
+    except Exception as error:  # of several kinds, by the back end
+        raise InputError(f"The {role} cannot run on {device!r}: {first_line(error)}.") from error
     name = os.fspath(name)
     place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    if not (Path(place).is_dir() or is_hub_name(place)):
+        raise CheckpointError(f"The {role} {name} is neither a folder nor a name on the hub.")
     try:
         with quietly():
             yield place, {"revision": revision or None, "trust_remote_code": False}
-    except (TalkportError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
         raise CheckpointError(

@@ -78,13 +78,10 @@ class Report:
 
     def page(self) -> str:
         """Every value is escaped, so a sentence stays text."""
-        template = jinja2.Template(
-            Path(__file__).with_suffix(".html").read_text("utf-8"),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
+        templates = jinja2.Environment(
+            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
         )
+        template = templates.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))
         return template.render(report=self, table=self._measured(), axis=_axis, source=_data_url)
 
     def _measured(self) -> Table:

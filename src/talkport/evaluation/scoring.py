@@ -39,8 +39,9 @@ class Comparison:
 
     def differences(self) -> Iterator[tuple[str, str]]:
         """Stretch by stretch, what should have been said and what was heard."""
-        for _, start, end, heard_start, heard_end in Levenshtein.opcodes(self.said, self.heard):
-            yield " ".join(self.said[start:end]), " ".join(self.heard[heard_start:heard_end])
+        for edit in Levenshtein.opcodes(self.said, self.heard):
+            said = self.said[edit.src_start : edit.src_end]
+            yield " ".join(said), " ".join(self.heard[edit.dest_start : edit.dest_end])
 
 
 def compare(text: str, heard: str, language: str | None = None) -> Comparison:

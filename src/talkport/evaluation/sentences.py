@@ -39,8 +39,9 @@ class Sentence:
 
     def options(self, common: SpeechOptions, **others: Any) -> dict[str, Any]:
         """Those to speak it with."""
-        voice = {"ref_audio": self.clip, "ref_text": self.clip_text} if self.clip else {}
-        return vars(replace(common, **voice | others))
+        if self.clip:
+            common = replace(common, ref_audio=self.clip, ref_text=self.clip_text)
+        return vars(replace(common, **others))
 
 
 def built_in(language: str) -> list[Sentence]:
