@@ -78,8 +78,8 @@ def test_a_damaged_predictor_fails_the_gate_and_is_heard_in_the_report(damaged, 
 
 def test_whisper_is_right_about_real_readers_even_past_30_seconds():
     clips = recordings("librivox")
-    audio = np.concatenate([np.pad(read(path)[0], (0, 24000)) for path in clips])
-    assert len(audio) > 30 * 16000
+    audio = np.concatenate([np.pad(read(path)[0], (0, 40000)) for path in clips])
+    assert len(audio) - len(read(list(clips)[-1])[0]) - 40000 > 30 * 16000
     # The last clip, a ninth of the words, lies beyond Whisper's first window.
     text = " ".join(clips.values())
     assert errors_in(recognizer(RECOGNIZER), [(text, audio, 16000)]) < 0.1

@@ -14,7 +14,7 @@ LANGUAGES = "chinese english french german italian japanese korean portuguese ru
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_each_line_is_a_sentence_named_by_its_number(end):
-    text = end.join(["", " <|speaker:0|>Yes | no. ", "---", "Either|or", ""])
+    text = end.join(["", " <|speaker:0|>Yes | no. ", "---", "Either|or", "```text"])
     assert read_sentences(text, Path("a.txt")) == [
         Sentence("2", "<|speaker:0|>Yes | no."),
         Sentence("4", "Either|or"),
@@ -28,7 +28,7 @@ def test_each_form_of_seed_tts_evals_lines(tmp_path):
         "a-1|Said.|wavs/p.wav|One.|truth/a.wav",
         "b | Said. | wavs\\p.wav | <|speaker:0|>Two.",
         f"c.wav|Three.|{clip}",
-        "d|Four.",
+        '"d"|"Four."',
     ]
     assert read_sentences("\n".join(lines), tmp_path / "meta.lst") == [
         Sentence("a-1", "One.", clip, "Said."),
@@ -45,7 +45,8 @@ def test_each_form_of_seed_tts_evals_lines(tmp_path):
         ("a\n" * 100_001, "has 100,001 sentences"),
         ("Hi.\n" + "a " * 1500, "line 2 has 2,999 characters"),
         ("Hi.\n[laugh]", "line 2 has no words"),
-        ("a|One.\nTwo.", r"line 2 has 0 \| signs, but the file began as a list"),
+        ("Title\na|One.\nb|Two.", r"line 1 has 0 \| signs, but the file is a list"),
+        ("1\tOne.\n2\tTwo.", "is a table"),
         ("a|One.|Uno.", "line 1 names the clip Uno., but there is no such file"),
         ("a|One.|" + "x" * 999, "no such file"),
     ],
@@ -54,6 +55,11 @@ def test_each_form_of_seed_tts_evals_lines(tmp_path):
 def test_a_bad_file_is_refused_with_its_line(text, message):
     with pytest.raises(InputError, match=message):
         read_sentences(text, Path("a.txt"))
+
+
+def test_a_csv_files_columns_are_not_spoken():
+    with pytest.raises(InputError, match="is a table"):
+        read_sentences("id,text\n1,One.", Path("a.CSV"))
 
 
 @given(st.text("a5 |<>[]\\/\n\r好\0", max_size=30))

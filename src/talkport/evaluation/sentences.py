@@ -17,7 +17,8 @@ from talkport.runtime.text.languages import language_code, language_name
 DEMO = "demo"  # stands for a language: the demo voice's few words
 _LONGEST = 2000  # characters
 _MOST = 100_000
-_NAMED = re.compile(r"[\w./\\-]+ *\|(?!>)")
+_NAMED = re.compile(r'"?[\w./\\-]+"? *\|(?!>)')
+_TABLES = ".csv", ".tsv", ".json", ".jsonl"
 _BAR = re.compile(r"(?<!<)\|(?!>)")  # but not those of <|speaker:1|>
 # By their number.
 _FIELDS = {
@@ -55,12 +56,18 @@ def built_in(language: str) -> list[Sentence]:
 
 
 def read_sentences(text: str, origin: Path) -> list[Sentence]:
-    """The first line shows which form it has. A list's clips are found from its own folder."""
+    """It is a list if most lines start with a name. A list's clips are found from its own folder."""
     numbered = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
-    lines = {number: line for number, line in numbered if any(map(str.isalnum, line))}
+    lines = {number: line for number, line in numbered if _has_text(line)}
     if not 1 <= len(lines) <= _MOST:
         raise InputError(f"{origin} has {len(lines):,} sentences. Give 1 to {_MOST:,}, one a line.")
-    is_list, sentences = bool(_NAMED.match(next(iter(lines.values())))), []
+    is_list = 2 * sum(bool(_NAMED.match(line)) for line in lines.values()) > len(lines)
+    has_columns = origin.suffix.lower() in _TABLES or all("\t" in line for line in lines.values())
+    if has_columns and not is_list:
+        raise InputError(
+            f"{origin} is a table. Save only its sentences, one a line, as a .txt file."
+        )
+    sentences = []
     for number, line in lines.items():
         place = f"{origin}, line {number}"
         sentence = (
@@ -73,11 +80,16 @@ def read_sentences(text: str, origin: Path) -> list[Sentence]:
     return sentences
 
 
+def _has_text(line: str) -> bool:
+    """A rule or a code fence has none."""
+    return any(map(str.isalnum, line)) and not line.startswith("```")
+
+
 def _read_entry(line: str, folder: Path, place: str) -> Sentence:
-    values = [value.strip() for value in _BAR.split(line)]
+    values = [re.sub(r'^"([^"]*)"$', r"\1", value.strip()) for value in _BAR.split(line)]
     if len(values) not in _FIELDS:
         raise InputError(
-            f"{place} has {len(values) - 1} | signs, but the file began as a list. Write the line "
+            f"{place} has {len(values) - 1} | signs, but the file is a list. Write the line "
             "as name|text, name|text|clip, or name|clip's text|clip|text."
         )
     fields = dict(zip(_FIELDS[len(values)], values, strict=True))
