@@ -56,7 +56,7 @@ def built_in(language: str) -> list[Sentence]:
 
 
 def read_sentences(text: str, origin: Path) -> list[Sentence]:
-    """It is a list if most lines start with a name. A list's clips are found from its own folder."""
+    """It is a list if most lines start with a name. Its clips are found from its own folder."""
     numbered = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
     lines = {number: line for number, line in numbered if _has_text(line)}
     if not 1 <= len(lines) <= _MOST:
@@ -64,9 +64,7 @@ def read_sentences(text: str, origin: Path) -> list[Sentence]:
     is_list = 2 * sum(bool(_NAMED.match(line)) for line in lines.values()) > len(lines)
     has_columns = origin.suffix.lower() in _TABLES or all("\t" in line for line in lines.values())
     if has_columns and not is_list:
-        raise InputError(
-            f"{origin} is a table. Save only its sentences, one a line, as a .txt file."
-        )
+        raise InputError(f"{origin} is a table. Save only its sentences, one a line, as a .txt.")
     sentences = []
     for number, line in lines.items():
         place = f"{origin}, line {number}"
