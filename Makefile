@@ -137,7 +137,7 @@ benchmark-families: $(INSTALLED) kernels
 benchmark-thinker: $(INSTALLED) $(OTHERS_INSTALLED) kernels
 	$(BIN)/python -m benchmarks.thinker --upstream-python $(OTHERS)/python
 
--include benchmarks/gpu/gpu.mk cpp/cpp.mk kernels/tests/kernels.mk tests/systems/systems.mk tests/serving/*/*.mk
+-include benchmarks/gpu/gpu.mk cpp/cpp.mk kernels/tests/kernels.mk tests/systems/systems.mk tests/serving/*/*.mk tests/evaluation/evaluation.mk
 
 clean:
 	rm -rf build dist

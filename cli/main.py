@@ -13,6 +13,7 @@ from talkport.cli import reports
 from talkport.cli.cache import cache
 from talkport.cli.chat import chat
 from talkport.cli.console import Group
+from talkport.cli.evaluate import evaluate
 from talkport.cli.options import (
     PATH,
     build_device_option,
@@ -229,6 +230,7 @@ def bench(bundle: str, as_json: bool, **options: Any) -> None:
 
 talkport.add_command(cache)
 talkport.add_command(chat)
+talkport.add_command(evaluate)
 talkport.add_command(serve)
 talkport.add_command(tts_run, "speak")
 talkport.add_command(triton)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+from talkport import Aligner
 from talkport.cli.books.command import BookOptions
 from talkport.cli.books.documents import Book, Chapter
 from talkport.cli.books.narration import Narration
@@ -48,13 +49,17 @@ def make_scene(script: Script, book: BookOptions, output: Output, advance: Advan
         turns = (turn for turn in cast.turns if isinstance(turn, Turn))
         with tempfile.TemporaryFile(dir=project.folder) as samples:
             with redirected_warnings(lambda message: None):  # each row has given its own
-                cues = _join(((turn, narration(turn)) for turn in turns), samples, rate)
+                cues = _join(
+                    ((turn, narration(turn)) for turn in turns), samples, rate, output.aligner
+                )
             described = book.describe(Book([Chapter(book.title or script.source.stem, [])]))
             output.write(described, Recording(samples, rate, samples.tell() / 4 / rate, cues))
     return not cut
 
 
-def _join(rows: Iterable[tuple[Turn, Narration]], samples: IO[bytes], rate: int) -> list[Cue]:
+def _join(
+    rows: Iterable[tuple[Turn, Narration]], samples: IO[bytes], rate: int, aligner: Aligner | None
+) -> list[Cue]:
     """A pause that a row asks for at its start or end takes the place of the one between rows."""
     cues: list[Cue] = []
 
@@ -68,7 +73,7 @@ def _join(rows: Iterable[tuple[Turn, Narration]], samples: IO[bytes], rate: int)
             gap = asked + opening or (_TURN_SECONDS / turn.options.speed if cues else 0)
             tail = min(gap, _TAIL_SECONDS) if cues else 0
             end_silence_after(tail)
-            cues += narration.record(samples, pause=gap - tail, speaker=turn.name)
+            cues += narration.record(samples, pause=gap - tail, speaker=turn.name, aligner=aligner)
             asked = 0
         asked += narration.last_pause / turn.options.speed
     if asked:

@@ -13,6 +13,7 @@ import platformdirs
 
 from talkport import load
 from talkport.cli.options import device_option, max_queue_option, threads_option
+from talkport.cli.word_times import load_aligner, word_times_options
 from talkport.console import needing_extra, say
 from talkport.errors import InputError, TalkportError
 from talkport.exporter.options import MAX_BATCH
@@ -69,6 +70,7 @@ _COUNT = click.IntRange(min=1)
     default=25,
     help="Seconds for open requests to finish after SIGTERM.",
 )
+@word_times_options
 @threads_option
 @device_option
 def serve(
@@ -91,6 +93,8 @@ def serve(
     max_queue: int,
     max_requests: int,
     drain_timeout: float,
+    word_times: bool,
+    aligner: str | None,
     threads: int | None,
     device: int | None,
 ) -> None:
@@ -110,6 +114,7 @@ def serve(
         strict=strict,
         origins=tuple(origin.rstrip("/") for origin in cors),
         access_log=access_log,
+        aligner=load_aligner(word_times, aligner),
     )
     faulthandler.enable(all_threads=False)  # so that the log shows a crash, such as a bus error
     _give_back_large_blocks()

@@ -92,6 +92,6 @@ def copy_of(tmp_path):
 
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch, request):
-    if not request.node.get_closest_marker("trained"):  # a missing folder may read as a hub name
-        monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if not any(map(request.node.get_closest_marker, ["trained", "judges"])):
+        monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # a missing folder may read as a hub name
     monkeypatch.setenv("TALKPORT_CACHE", str(tmp_path / "cache"))

@@ -46,14 +46,18 @@ COMMANDS = {
     "bench": "BUNDLE --text --frames --runs --concurrency --threads --device --json",
     "serve": "BUNDLE --host --port --api-key --voices --max-text --max-upload --max-queue "
     "--max-requests --drain-timeout --threads --device --voice --language --instructions --alias "
-    "--strict --cors --access-log --max-batch --max-wait",
+    "--strict --cors --access-log --max-batch --max-wait --word-times --aligner",
     "triton": "BUNDLE -o --output --name --voice --instances --max-queue --threads",
     "tts-run": "TEXT -f --file --batch --encoding -m --model -o --output --play --sample-rate "
     "--speaker --language --instruct --voice --ref-audio --ref-text --layout --seed --temperature "
     "--top-k --top-p --repetition-penalty --predictor-temperature --predictor-top-k "
     "--predictor-top-p --greedy --max-frames --save-codes --raw --text-timeout --threads --device "
     "--version --speed --plain --subtitles --project --retake --pauses --pronounce --loudness "
-    "--bitrate --title --author --cover --normalize --fresh-voice",
+    "--bitrate --title --author --cover --normalize --fresh-voice --word-times --aligner",
+    "eval": "BUNDLES --sentences --encoding --seeds --max-wer --report --json --recognizer "
+    "--speaker-model --similar-to --judge-device --threads --device "
+    + " ".join(f"--{name.replace('_', '-')}" for name in SAMPLING.split())
+    + OPTIONS.replace(" *sampling", "").replace("*", " --").replace("_", "-"),
 }
 COMMANDS["speak"] = COMMANDS["tts-run"]
 
@@ -71,7 +75,7 @@ def arguments(function):
 
 def test_python_names():
     assert set(talkport.__all__) == names(
-        "FLUSH export Segment Project Status CheckpointError "
+        "Aligner Word FLUSH export Segment Project Status CheckpointError "
         "load Synthesizer Sampling Speech Stream AsyncStream Chunk Voice Chat ChatChunk Reply "
         "ToolCall TalkportError InputError BundleError EngineError BusyError TalkportWarning"
     )
@@ -104,7 +108,7 @@ def test_python_attributes(bundles, tmp_path):
             (
                 tts.speak("Hi.", **options),
                 "audio sample_rate codes finish_reason save duration pcm seed segments text "
-                "ends_segment",
+                "ends_segment words",
             ),
             (
                 stream,
@@ -131,7 +135,9 @@ def test_python_attributes(bundles, tmp_path):
             f"text {OPTIONS} *retry *look_ahead *by_sentence *fixed_voice *project",
         ),
         (talkport.Sampling, " ".join(f"*{name}" for name in SAMPLING.split())),
-        (talkport.Synthesizer.speak, f"text {OPTIONS}"),
+        (talkport.Synthesizer.speak, f"text {OPTIONS} *aligner"),
+        (talkport.Aligner, "model *device"),
+        (talkport.Aligner.words, "speech text *language *plain *cut"),
         (talkport.Synthesizer.stream, f"text {OPTIONS}"),
         (talkport.Synthesizer.stream_async, f"text {OPTIONS}"),
         (
@@ -219,7 +225,10 @@ def test_routes():
 
 def test_request_fields():
     for taken, expected in [
-        (fields.SpeechRequest.model_fields, f"input stream_format stream {SPEECH_FIELDS}"),
+        (
+            fields.SpeechRequest.model_fields,
+            f"input stream_format stream word_times {SPEECH_FIELDS}",
+        ),
         (fields.LiveStart.model_fields, f"type text_timeout {SPEECH_FIELDS}"),
         (fields.LiveText.model_fields, "type text"),
         (fields.VoiceForm.model_fields, "type name audio_sample consent ref_text"),

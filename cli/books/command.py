@@ -17,6 +17,7 @@ from talkport.cli.books.tagged import cover_size
 from talkport.cli.jobs import hidden_project
 from talkport.cli.options import PATH
 from talkport.cli.speaking import Advance
+from talkport.cli.word_times import load_aligner, word_times_options
 from talkport.console import say
 from talkport.errors import InputError
 from talkport.files import Inputs, name_digest
@@ -37,6 +38,7 @@ _FLAGS = [
 
 
 def book_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = word_times_options(command)
     for flag in reversed(_FLAGS):
         command = flag(command)
     return command
@@ -52,10 +54,14 @@ class BookOptions:
     title: str | None = None
     author: str | None = None
     cover: Path | None = None
+    word_times: bool = False
+    aligner: str | None = None
 
     def __post_init__(self) -> None:
         if self.retake and not self.project:
             raise click.UsageError("--retake needs the --project that the speech was made in.")
+        if (self.word_times or self.aligner) and not self.subtitles:
+            raise click.UsageError("--word-times needs --subtitles to write them into.")
         # Bad files are reported before the model is loaded.
         _ = self.project and Project(self.project), self.describe(Book([]))
 
@@ -69,7 +75,8 @@ class BookOptions:
         return self != BookOptions() or CHAPTER in name or name.endswith((".m4b", ".m4a"))
 
     def output(self, audio: Path, sample_rate: int | None, inputs: Inputs) -> Output:
-        return Output(audio, inputs, self.subtitles, sample_rate, self.bitrate, self.loudness)
+        output = Output(audio, inputs, self.subtitles, sample_rate, self.bitrate, self.loudness)
+        return dataclasses.replace(output, aligner=load_aligner(self.word_times, self.aligner))
 
     def describe(self, book: Book) -> Book:
         cover = book.cover

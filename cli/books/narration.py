@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO
 
-from talkport import Chunk, InputError, Project, Segment, Synthesizer
+from talkport import Aligner, Chunk, InputError, Project, Segment, Synthesizer
 from talkport.cli.books.documents import Book, Chapter
 from talkport.cli.books.output import Output, Recording
 from talkport.cli.books.sentences import Sentence, find_sentence, list_sentences, without_pauses
 from talkport.cli.books.subtitles import Cue
 from talkport.cli.speaking import Advance, showing_progress
+from talkport.cli.word_times import WordTimer
 from talkport.console import say
 from talkport.runtime.options import SpeechOptions
 
@@ -27,6 +28,7 @@ class Narration:
         given = vars(replace(options, layout=layout, plain=True, pauses=False))
         self._stream = tts.open(**given, by_sentence=True, look_ahead=True, project=project)
         self._folder, self._speed, self._marked = project.folder, options.speed, options.pauses
+        self._language = options.language
         sentences, self.last_pause = list_sentences(
             book, self._stream, options, project.format_version == 1
         )
@@ -57,17 +59,20 @@ class Narration:
         advance: Advance = lambda share: None,
         pause: float | None = None,
         speaker: str = "",
+        aligner: Aligner | None = None,
     ) -> list[Cue]:
         """Adds its float32 samples to a file, and gives each sentence's times in that file."""
-        timed = []
+        timed, timer = [], WordTimer(aligner, self._language)
         for chunk in self.chunks(advance, pause):
             timed.append(Segment.of(chunk, samples.tell() // 4))
+            timer.hear(chunk, samples.tell() // 4)
             samples.write(chunk.audio.tobytes())
         ends = itertools.accumulate(len(sentence.segments) for sentence in self.sentences)
-        return [
+        cues = [
             Cue(s.text, timed[end - len(s.segments)].start, timed[end - 1].end, s.chapter, speaker)
             for s, end in zip(self.sentences, ends, strict=True)
         ]
+        return list(map(timer.with_words, cues))
 
     def speak(self, book: Book, output: Output, advance: Advance) -> bool:
         """Whether all of it was said. `book` gives the tags and the chapters' titles."""
@@ -76,7 +81,8 @@ class Narration:
                 book, chapters=[Chapter(without_pauses(c.title), c.blocks) for c in book.chapters]
             )
         with tempfile.TemporaryFile(dir=self._folder) as samples:
-            cues, rate = self.record(samples, advance), self._stream.sample_rate
+            cues = self.record(samples, advance, aligner=output.aligner)
+            rate = self._stream.sample_rate
             output.write(book, Recording(samples, rate, samples.tell() / 4 / rate, cues))
         return self.said_all
 

@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from talkport import Segment
+from talkport import Aligner, Segment
 from talkport.cli.books import loudness, subtitles, tagged
 from talkport.cli.books.documents import Book
 from talkport.cli.playback import Player
@@ -56,6 +56,7 @@ class Output:
     bitrate: int | None = None  # kbit/s
     loudness: float | None = None  # LUFS
     player: Player | None = None
+    aligner: Aligner | None = None  # for the subtitles
 
     def __post_init__(self) -> None:
         if form := tagged.FORMATS.get(self.audio.suffix.lower()):

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from talkport.cli.word_times import cues_by_word, stamped
 from talkport.files import atomic_file
-from talkport.runtime.results import Segment
+from talkport.runtime.results import Segment, Word
 
 SUFFIXES = ".srt", ".vtt"
 _COLUMNS = 60
@@ -21,13 +22,14 @@ class Cue(Segment):
 
     chapter: int = 0
     speaker: str = ""
+    words: tuple[Word, ...] = ()  # in seconds from its start
 
 
 def write_subtitles(path: Path, cues: Iterable[tuple[int, Cue]]) -> None:
     web = path.suffix.lower() == ".vtt"
     with atomic_file(path) as file:
         file.write(b"WEBVTT\n\n" if web else b"")
-        for number, cue in cues:
+        for number, cue in cues if web else cues_by_word(cues):
             times = f"{_time(cue.start)} --> {_time(cue.end)}"
             times, text = (times.replace(",", "."), _webvtt(cue)) if web else (times, _subrip(cue))
             file.write(f"{number}\n{times}\n{text}\n\n".encode())
@@ -35,7 +37,7 @@ def write_subtitles(path: Path, cues: Iterable[tuple[int, Cue]]) -> None:
 
 def _webvtt(cue: Cue) -> str:
     speaker = html.escape(" ".join(cue.speaker.split()), quote=False)
-    return f"<v {speaker}>" * bool(speaker) + html.escape(_wrapped(cue.text), quote=False)
+    return f"<v {speaker}>" * bool(speaker) + stamped(_wrapped(cue.text), cue, _time)
 
 
 def _subrip(cue: Cue) -> str:

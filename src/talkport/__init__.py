@@ -10,11 +10,12 @@ from talkport.errors import (
     TalkportError,
     TalkportWarning,
 )
+from talkport.evaluation.aligner import Aligner
 from talkport.runtime.chat.stream import Chat, ChatChunk, Reply
 from talkport.runtime.chat.tools import ToolCall
 from talkport.runtime.generation.loop import Status
 from talkport.runtime.options import Sampling
-from talkport.runtime.results import Chunk, Segment, Speech
+from talkport.runtime.results import Chunk, Segment, Speech, Word
 from talkport.runtime.store import Project
 from talkport.runtime.stream import AsyncStream, Stream
 from talkport.runtime.synthesizer import Synthesizer
@@ -23,6 +24,7 @@ from talkport.runtime.voices.voice import Voice
 
 __all__ = [
     "FLUSH",
+    "Aligner",
     "AsyncStream",
     "BundleError",
     "BusyError",
@@ -44,6 +46,7 @@ __all__ = [
     "TalkportWarning",
     "ToolCall",
     "Voice",
+    "Word",
     "export",
     "load",
 ]

@@ -48,6 +48,7 @@ NOT_RUN = {
     r"\S*pytest (--confcutdir \S+ )?tests/": "runs tests of this suite",
     r"cmake |build/cpp/talkport-speak ": "needs the C++ build; see tests/cpp",
     r"tritonserver |python examples/triton_client": "needs Triton; see tests/serving/triton",
+    r"talkport eval |.*(--word-times|talkport\.Aligner)": "needs [eval]; see tests/evaluation",
     AGENTS: "needs the frameworks; tests/serving/agents/test_docs.py runs these",
 }
 RUN = set()

@@ -27,6 +27,7 @@ from talkport.runtime.serving.http.realtime.session import RealtimeSession
 from talkport.runtime.serving.http.settings import Settings
 from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.speech import SpeechResponse
+from talkport.runtime.serving.http.word_times import TimedSpeechResponse
 
 _PAGE = Path(__file__).with_name("page.html")
 
@@ -94,6 +95,8 @@ def _add_speech_routes(app: FastAPI, service: SpeechService, gate: Gate) -> None
                 SpeechRequest, await limited(request, limits.json).body(), strict=strict
             )
             limits.check_text(len(fields.input), "input")
+            if fields.word_times:
+                return TimedSpeechResponse(service, fields)
             return SpeechResponse(service, fields, request.scope["http_version"])
 
     @app.websocket("/v1/audio/speech/live")

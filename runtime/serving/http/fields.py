@@ -112,6 +112,7 @@ class SpeechRequest(SpeechFields):
     input: str
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool | None = None
+    word_times: bool = False
 
 
 class LiveStart(SpeechFields):

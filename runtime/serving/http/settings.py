@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from talkport import Aligner
 from talkport.runtime.serving.http.limits import Limits
 
 
@@ -27,3 +28,4 @@ class Settings:
     strict: bool = False  # what a request gives that has no meaning here is refused
     origins: tuple[str, ...] = ()  # of other sites' pages that may call it
     access_log: bool = True
+    aligner: Aligner | None = None

@@ -39,6 +39,7 @@ class Speaking:
     text: str | None = None  # None: it is pushed
     whole: bool = False  # nothing is delivered before the end, so a runaway can be tried again
     on_sentence: Callable[[Segment], Awaitable[None]] | None = None
+    on_chunk: Callable[[Chunk], None] = lambda chunk: None
     ignored: list[str] = field(default_factory=list)  # fields that have no meaning here
     stream: Stream | None = None
     blank_allowed = False  # and nothing but blanks has been pushed
@@ -107,6 +108,7 @@ class SpeechService:
             speaking.pass_on()
             async for chunk in stream:
                 data = await _encode(encoder, chunk.audio)
+                speaking.on_chunk(chunk)
                 segment = self._advance(speaking, chunk)
                 self.metrics.deliver(clock, route, chunk.duration)
                 if data:
