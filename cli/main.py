@@ -12,6 +12,7 @@ from talkport.cli import reports
 from talkport.cli.cache import cache
 from talkport.cli.chat import chat
 from talkport.cli.console import Group
+from talkport.cli.evaluate import evaluate
 from talkport.cli.load_test.command import load_server, options_for, server_options
 from talkport.cli.options import (
     PATH,
@@ -185,6 +186,7 @@ talkport.add_command(cache)
 talkport.add_command(chat)
 talkport.add_command(plan)
 talkport.add_command(recipes)
+talkport.add_command(evaluate)
 talkport.add_command(serve)
 talkport.add_command(tts_run, "speak")
 talkport.add_command(triton)

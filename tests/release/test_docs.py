@@ -51,6 +51,7 @@ NOT_RUN = {
     r"tritonserver |python examples/triton_client|.* grpc://": "needs Triton; see its tests",
     r"perf_analyzer |REPLICAS=.* haproxy ": "needs Triton; see tests/serving/triton/test_deploy.py",
     r"kubectl ": "needs a cluster",
+    r"talkport eval |.*(--word-times|talkport\.Aligner)": "needs [eval]; see tests/evaluation",
     AGENTS: "needs the frameworks; tests/serving/agents/test_docs.py runs these",
 }
 RUN = set()

@@ -26,6 +26,7 @@ from talkport.runtime.serving.http.responses import in_thread_to_end
 from talkport.runtime.serving.http.settings import Settings
 from talkport.runtime.serving.http.speaking import SpeechService
 from talkport.runtime.serving.http.speech import SpeechResponse
+from talkport.runtime.serving.http.word_times import TimedSpeechResponse
 
 
 def make_app(
@@ -84,6 +85,8 @@ def _add_speech_routes(app: FastAPI, service: SpeechService) -> None:
         with service.metrics.counting_failure():
             fields = parse_json(SpeechRequest, await limits.speech_body(request), strict=strict)
             limits.check_text(len(fields.input), "input")
+            if fields.word_times:
+                return TimedSpeechResponse(service, fields)
             return SpeechResponse(service, fields, request.scope["http_version"])
 
     @app.websocket("/v1/audio/speech/live")

@@ -110,6 +110,7 @@ class SpeechRequest(SpeechFields):
     input: str
     stream_format: Literal["audio", "sse"] | None = None
     stream: bool | None = None
+    word_times: bool = False
 
 
 class LiveStart(SpeechFields):

@@ -41,6 +41,7 @@ class Speaking:
     whole: bool = False  # nothing is delivered before the end, so a runaway can be tried again
     on_sentence: Callable[[Segment], Awaitable[None]] | None = None
     on_open: Callable[[], None] = lambda: None  # it is ready for text
+    on_chunk: Callable[[Chunk], None] = lambda chunk: None
     ignored: list[str] = field(default_factory=list)  # fields that have no meaning here
     stream: Stream | None = None
     blank_allowed = False  # and nothing but blanks has been pushed
@@ -111,6 +112,7 @@ class SpeechService:
             speaking.on_open()
             async for chunk in stream:
                 data = await _encode(encoder, chunk.audio)
+                speaking.on_chunk(chunk)
                 segment = self._advance(speaking, chunk)
                 self.metrics.deliver(clock, route, chunk.duration)
                 if data:

@@ -13,7 +13,8 @@ struct Language {
 // Single letters, and runs of them such as "e.g.", need no entry.
 constexpr Language kLanguages[] = {
     {"en", "english",
-     "mr mrs ms messrs dr prof rev fr sr jr st mt ft gen col maj capt lt sgt adm gov sen rep hon "
+     "no mr mrs ms messrs dr prof rev fr sr jr st mt ft gen col maj capt lt sgt adm gov sen rep "
+     "hon "
      "pres supt inc ltd co corp bros dept univ ave blvd rd vs etc approx cf al fig vol pp ph.d "
      "jan feb apr aug sep sept oct nov dec"},
     {"de", "german", "bzw ca evtl ggf inkl usw vgl nr str hr frl dipl ing abs abb mio mrd sog tel"},
@@ -27,9 +28,12 @@ constexpr Language kLanguages[] = {
     {"ko", "korean", ""}};
 
 constexpr std::string_view kSentenceOpeners =
-    "A An The This That These Those There Here He She It We They You His Her Its Our Their My Your "
+    "An The This That These Those There Here He She It We They You His Her Its Our Their My Your "
     "What When Where Which Who Why How But And Or So Yet Then However If As After Before Because "
-    "Although While In On At For With From Do Does Did Is Are Was Were Some Many Most All";
+    "Although While In On At For With From Do Does Did Is Are Was Were Some Many Most All "
+    "Yes No Not Now Today Please Let Also Thus Still Well Perhaps Maybe Only Just Even Once Since "
+    "Until Meanwhile Finally First Next Every Each One Both Other Such Nothing To Of By Can Will "
+    "Would Could Should Have Has Had";
 
 bool is_listed(std::string_view word, std::string_view list) {
   return !word.empty() &&
