@@ -120,10 +120,8 @@ def test_speakers_and_tags_carry_over_as_in_python(bundles, compare, name, text)
 
 
 def test_a_cut_segment_is_tried_again(bundles, compare):
-    text = "Hello there, YouTube world."
-    jobs = [{"text": text, "seed": str(s), "retry": r} for s in range(6) for r in (False, True)]
-    finishes = [speech["finish"] for speech in compare(bundles("omni-tiny"), jobs)]
-    assert ("early_stop", "stop") in zip(finishes[::2], finishes[1::2], strict=True)
+    jobs = [{"text": "Hello there.", "seed": "1", "retry": retry} for retry in (False, True)]
+    assert [speech["finish"] for speech in compare(bundles(BASE), jobs)] == ["budget", "stop"]
 
 
 def test_what_cannot_be_said_fails_after_the_speech_before_it(bundles):
