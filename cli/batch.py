@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from talkport import Project
+from talkport.cli.books.book import Book
 from talkport.cli.books.command import BookOptions
-from talkport.cli.books.documents import Book, read_plain
+from talkport.cli.books.documents import read_plain
 from talkport.cli.books.narration import Narration
+from talkport.cli.books.written import Written
 from talkport.cli.console import EXIT_CUT_SHORT, EXIT_FAILED
 from talkport.cli.jobs import job, request_digest
 from talkport.cli.rows import Row
@@ -47,24 +49,33 @@ class Batch:
         self._own = self._ledger / f".{source}"  # lists the marks that this batch file has made
         self._project: Project | None = None  # for all rows, with any of a book's options
         self._lines: dict[str, int] = {}  # by output name
+        self._numbered: list[str] = []  # the outputs of rows that name none
 
     def run(self, advance: Advance) -> None:
         """Exits with a status unless all is said. Two runs of one batch file take turns."""
         plans = self.script.plan(self._plan)
         self.folder.mkdir(parents=True, exist_ok=True)
-        if self.book.wanted_for(None) or self.book.suits(self.script.defaults):
-            with self.book.open_project(self.folder / self._own.name) as self._project:
+        with contextlib.ExitStack() as held:
+            if self._numbered:  # as another batch's may be, so those take turns too
+                held.enter_context(locked(self.folder / f"{_LEDGER}.lock"))
+                Written(self.folder, [self.script.source]).claim(self._numbered)
+            if self.book.wanted_for(None) or self.book.suits(self.script.defaults):
+                project = self.book.open_project(self.folder / self._own.name)
+                self._project = held.enter_context(project)
                 retake_in_rows(self._project, plans, self._narration, self.book.retake)
-                self._run(plans, advance)
-        else:
-            with locked(self.folder / f"{_LEDGER}{self._own.name}.lock"):
-                self._run(plans, advance)
+            else:
+                held.enter_context(locked(self.folder / f"{_LEDGER}{self._own.name}.lock"))
+            failed, cut = self.script.speak(plans, self._speak, advance)
+            if self.book.project and not failed:
+                held.close()  # a retake that was cut is over, and the next is another
+            if failed or cut:
+                say(
+                    f"Of {len(plans)} rows, {failed} failed and {cut} were cut. A rerun does those."
+                )
+                raise SystemExit(EXIT_FAILED if failed else EXIT_CUT_SHORT)
+            self._clear_marks(plans)
 
-    def _run(self, plans: list[_Plan | Exception], advance: Advance) -> None:
-        failed, cut = self.script.speak(plans, self._speak, advance)
-        if failed or cut:
-            say(f"Of {len(plans)} rows, {failed} failed and {cut} were cut. A rerun does those.")
-            raise SystemExit(EXIT_FAILED if failed else EXIT_CUT_SHORT)
+    def _clear_marks(self, plans: list[_Plan | Exception]) -> None:
         earlier = self._own.read_text("utf-8").split("\n")[:-1] if self._own.exists() else []
         names = {plan[2].name for plan in plans if not isinstance(plan, Exception)}
         for name in *filter(_PLAIN_NAME.fullmatch, names.union(earlier)), self._own.name:
@@ -112,6 +123,7 @@ class Batch:
         name += "" if name.lower().endswith(AUDIO_SUFFIXES) else ".wav"
         if (first := self._lines.setdefault(name.casefold(), row.line)) != row.line:
             raise InputError(f"Line {first} already writes {name}.")
+        self._numbered += [] if "output" in row.fields else [name]
         return self.folder / name
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from talkport import Project, Sampling, Voice
-from talkport.cli.books.documents import Book, read_plain
+from talkport.cli.books.book import Book
+from talkport.cli.books.documents import read_plain
 from talkport.cli.books.sentences import without_pauses
 from talkport.cli.rows import Row
 from talkport.cli.script import CHOOSE_VOICE, VOICE, Script, cell

@@ -1,23 +1,20 @@
 """`tts-run --batch` with one output: the rows are spoken together into a project, then joined."""
 
 import collections
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO
 
+from talkport.cli.books.book import Book, Chapter
 from talkport.cli.books.command import BookOptions
-from talkport.cli.books.documents import Book, Chapter
 from talkport.cli.books.narration import Narration
 from talkport.cli.books.output import Output, Recording
 from talkport.cli.books.subtitles import Cue
 from talkport.cli.cast import Cast, Turn
 from talkport.cli.script import Script, retake_in_rows
-from talkport.cli.speaking import Advance
+from talkport.cli.speaking import Advance, naming_errors
 from talkport.errors import TalkportError
-from talkport.files import cache_folder
 from talkport.warnings import redirected_warnings
 
 _TURN_SECONDS = 0.5  # from one row's last sound to the next one's first, at a speed of 1
@@ -28,7 +25,7 @@ def make_scene(script: Script, book: BookOptions, output: Output, advance: Advan
     """Whether all of it was said. If a row fails, the others are kept and nothing is written."""
     cast, rate = Cast(script), script.tts.sample_rate
     script.inputs.protect_from(output.audio, output.subtitles)
-    with book.open_project(output.audio if output.is_file else _in_cache(script.source)) as project:
+    with book.open_project(output.audio, os.fsencode(script.source.resolve())) as project:
 
         def narration(turn: Turn) -> Narration:
             return Narration(script.tts, project, turn.book, cast.options(turn, project))
@@ -46,7 +43,7 @@ def make_scene(script: Script, book: BookOptions, output: Output, advance: Advan
             )
         book.report_reuse(project)
         turns = (turn for turn in cast.turns if isinstance(turn, Turn))
-        with tempfile.TemporaryFile(dir=project.folder) as samples:
+        with naming_errors(project.folder), tempfile.TemporaryFile(dir=project.folder) as samples:
             with redirected_warnings(lambda message: None):  # each row has given its own
                 cues = _join(((turn, narration(turn)) for turn in turns), samples, rate)
             described = book.describe(Book([Chapter(book.title or script.source.stem, [])]))
@@ -74,9 +71,3 @@ def _join(rows: Iterable[tuple[Turn, Narration]], samples: IO[bytes], rate: int)
     if asked:
         end_silence_after(asked)
     return cues
-
-
-def _in_cache(source: Path) -> Path:
-    """What to keep the project beside, for an output that is in no folder."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    return cache_folder() / hashlib.sha256(os.fsencode(source.resolve())).hexdigest()

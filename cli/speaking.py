@@ -68,7 +68,7 @@ def speak(
     """Whether all of it was said. `job` keeps the segments of a whole text until the end."""
     rate, unheard = tts.sample_rate, not outputs.heard_at_once
     script = _Script(tts, text)
-    with contextlib.ExitStack() as stack:
+    with naming_errors(outputs.file), contextlib.ExitStack() as stack:
         project = stack.enter_context(job) if job else None
         stream = tts.open(
             script.text, **vars(options), retry=unheard, look_ahead=unheard, project=project
@@ -95,10 +95,6 @@ def speak(
                     write(chunk.audio)
                 written = True
                 codes += [chunk.codes] if outputs.codes else []
-        except OSError as error:
-            if project and str(error.filename).startswith(str(project.folder)):
-                error.filename = str(outputs.file)  # which the user knows, and is on the same disk
-            raise
         except (InputError, KeyboardInterrupt, SystemExit) as error:
             if isinstance(text, str) or not (written and outputs.file) or outputs.player:
                 raise
@@ -110,6 +106,17 @@ def speak(
         say(f"Kept the speech so far in {outputs.file}.")
         raise failure
     return not stream.cuts
+
+
+@contextlib.contextmanager
+def naming_errors(path: Path | None) -> Iterator[None]:
+    """A write to a device, or to a file with no name, fails without saying where."""
+    try:
+        yield
+    except OSError as error:
+        if path and not error.filename:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
 
 
 def is_pipe(output: Path | None) -> bool:

@@ -1,5 +1,6 @@
 """The text of `tts-run`, from a file or from standard input."""
 
+import contextlib
 import os
 import queue
 import sys
@@ -9,20 +10,33 @@ from pathlib import Path
 
 import click
 
-from talkport.errors import InputError
+from talkport.errors import InputError, TalkportError
 from talkport.runtime.text.checks import MAX_CHARACTERS
-from talkport.runtime.text.decoding import decode_blocks, decode_text
+from talkport.runtime.text.decoding import check_format, decode_blocks, decode_text
 
 _BLOCK_BYTES = 1 << 16
 _PIPE_NAME = "Standard input"
 
 
 def read_file(path: Path, encoding: str | None) -> str:
+    return decode_text(read_bytes(path), str(path), encoding)
+
+
+def read_beside(path: Path, encoding: str | None) -> str:
+    """A file beside the text, which may be in Unicode though the text is not."""
+    data = read_bytes(path)
+    with contextlib.suppress(TalkportError):
+        return decode_text(data, str(path))
+    return decode_text(data, str(path), encoding)
+
+
+def read_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         data = file.read(MAX_CHARACTERS + 1)
     if len(data) > MAX_CHARACTERS:
+        check_format(data, str(path))
         raise InputError(f"{path} is over {MAX_CHARACTERS >> 20} MiB. Split it.")
-    return decode_text(data, str(path), encoding)
+    return data
 
 
 class Pipe:

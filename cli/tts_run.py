@@ -12,9 +12,11 @@ import click
 
 from talkport import Synthesizer, load
 from talkport.cli.batch import AUDIO_SUFFIXES, Batch
+from talkport.cli.books.book import KEEPABLE, Omissions
 from talkport.cli.books.command import BookOptions, book_options
 from talkport.cli.books.narration import check_by_sentence
-from talkport.cli.books.output import CHAPTER
+from talkport.cli.books.output import CHAPTER, with_placeholder
+from talkport.cli.books.preview import preview, say_omissions
 from talkport.cli.console import EXIT_CUT_SHORT, Command
 from talkport.cli.jobs import job, request_digest
 from talkport.cli.options import PATH, device_option, speech_options, threads_option
@@ -22,9 +24,9 @@ from talkport.cli.playback import Player
 from talkport.cli.rows import read_rows
 from talkport.cli.scene import make_scene
 from talkport.cli.script import Script
-from talkport.cli.source import read_source
+from talkport.cli.source import Source, chapter_ranges, read_source
 from talkport.cli.speaking import Advance, Outputs, check_pipe, is_pipe, speak
-from talkport.cli.text_input import read_file
+from talkport.cli.text_input import read_beside, read_file
 from talkport.console import progress_bars
 from talkport.errors import InputError
 from talkport.files import Inputs, check_writable, is_device
@@ -43,6 +45,20 @@ DEFAULT_MODEL = "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"
 @click.option("-f", "--file", type=PATH, multiple=True, help="A text, Markdown, HTML or EPUB file.")
 @click.option("--batch", type=PATH, help="Speak each row of this CSV or JSON Lines file.")
 @click.option("--encoding", help="Of the text, if it is not UTF-8 or UTF-16.")
+@click.option(
+    "--chapters", type=chapter_ranges, metavar="LIST", help="Only these, such as 2 or 1-3,7-."
+)
+@click.option(
+    "--keep",
+    type=click.Choice(KEEPABLE, case_sensitive=False),
+    multiple=True,
+    help="Read this part of a document too. Repeatable.",
+)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Show the chapters, length, text and what is left out, and stop.",
+)
 @click.option(
     "-m",
     "--model",
@@ -70,6 +86,9 @@ def tts_run(
     file: tuple[Path, ...],
     batch: Path | None,
     encoding: str | None,
+    chapters: list[tuple[int, int | None]] | None,
+    keep: tuple[str, ...],
+    dry_run: bool,
     model: str,
     output: Path | None,
     play: bool,
@@ -85,21 +104,32 @@ def tts_run(
     exit status is 3 if some speech had to be cut short; what was made is kept.
     """
     # Everything that can be checked without the model comes first: it may take minutes to get.
+    output, flags["subtitles"] = map(with_placeholder, (output, flags["subtitles"]))
     book = BookOptions(**{f.name: flags.pop(f.name) for f in dataclasses.fields(BookOptions)})
-    sayings = flags["pronounce"]
-    flags["pronounce"] = sayings and read_pronunciations(read_file(sayings, None), str(sayings))
-    options = SpeechOptions.from_flat(flags)
     check_encoding(encoding)
+    sayings = flags["pronounce"]
+    if sayings:
+        flags["pronounce"] = read_pronunciations(read_beside(sayings, encoding), str(sayings))
+    options, omissions = SpeechOptions.from_flat(flags), Omissions(keep)
     check_sample_rate(".wav", sample_rate)
     if len(file) + (text is not None) + (batch is not None) > 1:
         raise click.UsageError("Give one of TEXT, --file and --batch, not both.")
+    if (chapters or dry_run) and (batch or options.raw):
+        raise click.UsageError("--chapters and --dry-run take no --batch or --raw.")
+    if book.retake and flags["greedy"]:
+        raise click.UsageError("--retake changes a seed, which --greedy does not use.")
     inputs = Inputs([*file, batch, sayings, book.cover, flags["voice"], flags["ref_audio"]])
     inputs.add(0, "on standard input")
     inputs.protect_from(output, save_codes, book.subtitles)
     only_to_file = not (output is None or is_pipe(output) or play or save_codes)
 
+    def read() -> Source:
+        source = read_source(text, file, encoding, options, omissions)
+        return source.only(chapters, options) if chapters else source
+
     @contextlib.contextmanager
     def loaded() -> Iterator[tuple[Synthesizer, SpeechOptions, Advance]]:
+        say_omissions(omissions)
         bundle = find_bundle(model, device)
         Inputs(bundle.glob("**/text_table.npy")).protect_from(save_codes)
         with (
@@ -108,6 +138,9 @@ def tts_run(
         ):
             yield tts, options.with_speaker_for_voice(tts.speakers), progress("Speaking")
 
+    if dry_run:
+        click.echo("\n".join(preview(book.describe(read().book(options)), omissions, options)))
+        return
     if batch and (folder := _batch_folder(output, play, save_codes, book.subtitles)):
         rows = read_rows(read_file(batch, encoding), str(batch))
         with loaded() as (tts, options, advance):
@@ -123,13 +156,11 @@ def tts_run(
     elif book.wanted_for(output) or (only_to_file and book.suits(options)):
         if not (output and only_to_file):
             raise click.UsageError("A book needs a file as -o, and no --play or --save-codes.")
-        files = book.output(output, sample_rate, inputs)
-        source = read_source(text, file, encoding, options)
+        files, source = book.output(output, sample_rate, inputs, *file), read()
         with loaded() as (tts, options, advance):
             said_all = book.make(tts, source.book(options), options, files, advance)
     else:
-        outputs = _outputs(output, play, sample_rate, save_codes)
-        source = read_source(text, file, encoding, options)
+        outputs, source = _outputs(output, play, sample_rate, save_codes), read()
         with loaded() as (tts, options, advance):
             words, kept = source.so_far(), None
             # A pipe that is still open cannot be read again, so there is no job to keep.

@@ -45,6 +45,7 @@ class _Record(msgspec.Struct):
     format_version: int
     seed: int = 0
     retakes: dict[str, int] = {}  # how many each segment has had
+    unfinished: list[str] = []  # those whose last retake was in a block that has not ended well
 
 
 class Project:
@@ -57,6 +58,7 @@ class Project:
         self.folder = folder = Path(folder)
         self.spoken = self.reused = 0  # segments, so far
         self._record: _Record | None = None
+        self._retaken: set[str] = set()  # in this block
         self._held, self._changing = contextlib.ExitStack(), threading.Lock()
         # By voice folder: the readers of the streams that would invent its voice, in their turns.
         self._inventors: dict[Path, list[queue.SimpleQueue[None]]] = {}
@@ -74,9 +76,11 @@ class Project:
             self._held = held.pop_all()
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._record = None
-        self._held.close()
+    def __exit__(self, failure: object, *details: object) -> None:
+        record, self._record, self._retaken = self._record, None, set()
+        with self._held:
+            if record and record.unfinished and not failure:
+                self._write(msgspec.structs.replace(record, unfinished=[]))
 
     @property
     def seed(self) -> int:
@@ -89,11 +93,17 @@ class Project:
         return self._opened().format_version
 
     def retake(self, segment: str) -> None:
-        """Give the added segment with this text a new seed, in streams that are not read yet."""
+        """Give the added segment with this text a new seed, in streams that are not read yet.
+
+        After a block that failed, the same call goes on with that block's seed.
+        """
         text, record = check_text(segment, "segment").lstrip(), self._opened()
         with self._changing:
-            record.retakes[text] = record.retakes.get(text, 0) + 1
-            self._write(record)
+            if text in self._retaken or text not in record.unfinished:
+                record.retakes[text] = record.retakes.get(text, 0) + 1
+                record.unfinished = list({*record.unfinished, text})
+                self._write(record)
+            self._retaken.add(text)
 
     def _opened(self) -> _Record:
         if self._record is None:

@@ -1,7 +1,7 @@
 """The options of `tts-run` that make a book, and the run that they lead to."""
 
 import dataclasses
-import os
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from pathlib import Path
 import click
 
 from talkport import Project, Synthesizer
-from talkport.cli.books.documents import Book
+from talkport.cli.books.book import Book
 from talkport.cli.books.narration import Narration, retake
 from talkport.cli.books.output import CHAPTER, Output
 from talkport.cli.books.tagged import cover_size
-from talkport.cli.jobs import hidden_project
+from talkport.cli.jobs import hidden_project, home_of
 from talkport.cli.options import PATH
 from talkport.cli.speaking import Advance
 from talkport.console import say
@@ -56,6 +56,8 @@ class BookOptions:
     def __post_init__(self) -> None:
         if self.retake and not self.project:
             raise click.UsageError("--retake needs the --project that the speech was made in.")
+        if self.loudness is not None and math.isnan(self.loudness):
+            raise click.UsageError("--loudness is nan, but it must be from -40 to -10.")
         # Bad files are reported before the model is loaded.
         _ = self.project and Project(self.project), self.describe(Book([]))
 
@@ -68,8 +70,11 @@ class BookOptions:
         name = output.name.lower() if output else ""
         return self != BookOptions() or CHAPTER in name or name.endswith((".m4b", ".m4a"))
 
-    def output(self, audio: Path, sample_rate: int | None, inputs: Inputs) -> Output:
-        return Output(audio, inputs, self.subtitles, sample_rate, self.bitrate, self.loudness)
+    def output(
+        self, audio: Path, sample_rate: int | None, inputs: Inputs, source: Path | None = None
+    ) -> Output:
+        settings = self.subtitles, sample_rate, self.bitrate, self.loudness
+        return Output(audio, inputs, *settings, sources=(source, self.project))
 
     def describe(self, book: Book) -> Book:
         cover = book.cover
@@ -82,17 +87,18 @@ class BookOptions:
         author = check_text(self.author or book.author, "author")
         return dataclasses.replace(book, title=title, author=author, cover=cover)
 
-    def open_project(self, output: Path) -> AbstractContextManager[Project]:
-        """Without a --project, one lies hidden beside the output until the block ends well."""
-        output = Path(os.path.realpath(output))
-        hidden = output.with_name(f".talkport-book-{name_digest(output)}")
-        return Project(self.project) if self.project else hidden_project(hidden)
+    def open_project(self, output: Path, key: bytes = b"") -> AbstractContextManager[Project]:
+        """Without a --project, one lies hidden by `home_of` these until the block ends well."""
+        if self.project:
+            return Project(self.project)
+        home = home_of(output, key)
+        return hidden_project(home.with_name(f".talkport-book-{name_digest(home)}"), output)
 
     def make(
         self, tts: Synthesizer, book: Book, options: SpeechOptions, output: Output, advance: Advance
     ) -> bool:
         """Whether all of it was said."""
-        with self.open_project(output.audio) as project:
+        with self.open_project(output.audio, book.text.encode()) as project:
             narration = Narration(tts, project, book, options)
             retake(project, narration.sentences, self.retake)
             said_all = narration.speak(self.describe(book), output, advance)

@@ -1,123 +1,182 @@
 """Reads an EPUB 2 or 3: its pages in reading order, in the chapters that its contents list."""
 
-import posixpath
+import collections
+import contextlib
+import itertools
+import lzma
+import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import unquote
-from xml.etree import ElementTree
 
-from talkport.cli.books.documents import Block, Book, Chapter, html_blocks, parse_html
+from talkport.cli.books.archive import Archive
+from talkport.cli.books.book import Block, Book, Chapter, Kind, Omissions
+from talkport.cli.books.chapters import with_words, without_licence
+from talkport.cli.books.markup import Element, find_elements
+from talkport.cli.books.page import Page, read_page
+from talkport.cli.books.roles import raised_classes
 from talkport.errors import InputError
-from talkport.runtime.text.checks import MAX_CHARACTERS
 from talkport.runtime.text.cleaning import clean
+from talkport.warnings import warn
 
-_MOST_BYTES = 4 * MAX_CHARACTERS  # unpacked, with the markup and the cover
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    ElementTree.ParseError,
-    LookupError,
-    EOFError,
-    RuntimeError,
-)
+_DAMAGE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError
+_DAMAGED = "it is damaged, or is not an EPUB. Save or copy it again."
+_PARTS = "item", "itemref", "meta", "title", "creator"
+_LONGEST_CHAIN = 10  # of fallbacks, which may go round
+# What a page may be, by its media type or its name, with the best first.
+_READABLE = re.compile(r"^\S*(html|oeb1-doc|dtbook)|\.x?html?$"), re.compile(r"^\S*xml|^text/")
+_NCX = "application/x-dtbncx+xml"
 
 
-def read_epub(path: Path) -> Book:
+def read_epub(path: Path, omissions: Omissions, encoding: str | None = None) -> Book:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _Epub(archive, path).book()
+            return _Epub(Archive(archive, encoding), omissions).book()
     except _DAMAGE as error:
-        raise InputError(f"{path} is damaged, or is not an EPUB. Save or copy it again.") from error
+        raise InputError(_DAMAGED) from error
 
 
 class _Epub:
-    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
-        self._archive, self._path, self._left = archive, path, _MOST_BYTES
-        self._locked: set[str] = set()
-        if "META-INF/encryption.xml" in archive.namelist():  # which may name only fonts
-            ciphers = self._xml("META-INF/encryption.xml").iterfind(".//{*}CipherReference")
-            self._locked = {_resolve("", cipher.get("URI", "")) for cipher in ciphers}
-        root = self._xml("META-INF/container.xml").findall(".//{*}rootfile")[0]
-        self._package = self._xml(name := root.attrib["full-path"])
-        self._items = {
-            item.attrib["id"]: item.attrib | {"href": _resolve(name, item.attrib["href"])}
-            for item in self._package.iterfind(".//{*}item")
-        }
+    def __init__(self, archive: Archive, omissions: Omissions) -> None:
+        self._archive, self._omissions = archive, omissions
+        container = archive.find("META-INF/container.xml")
+        roots = find_elements(archive.text(container), "rootfile") if container else []
+        names = [archive.find(root["full-path"]) for root in roots]
+        names += [name for name in archive.names if name.lower().endswith(".opf")]
+        if not (package := next(filter(None, names), "")):
+            raise InputError(_DAMAGED)
+        self._package, self._parts = package, collections.defaultdict[str, list[Element]](list)
+        for part in find_elements(archive.text(package), *_PARTS):
+            self._parts[part.name].append(part)
+        self._items = {item["id"]: item for item in self._parts["item"]}
 
     def book(self) -> Book:
-        contents, chapters = self._contents(), list[Chapter]()
-        title: str | None = None  # of a chapter that starts with the next text, on whichever page
-        for page in self._pages():
-            blocks = list(html_blocks(parse_html(self._read(page))))
-            places = {f"{page}#{i}" for ids, _ in blocks for i in ids}
-            # An entry that no text is found by starts with its page.
-            others = (
-                t for at, t in contents.items() if at.partition("#")[0] == page and at not in places
-            )
-            title = next(others, title if contents else "")
-            for ids, block in blocks:
-                listed = (contents[place] for i in ids if (place := f"{page}#{i}") in contents)
-                if (title := next(listed, title)) is not None or not chapters:
-                    chapters.append(Chapter(title or _heading(block), []))
-                chapters[-1].blocks.append(block)
-                title = None
+        contents, blocks = self._contents(), list[Block]()
+        starts: dict[int, str] = {}  # each chapter's title, by its first block
+        pages = list(self._pages())
+        listed = any(name in contents for names, _ in pages for name in names)
+        for names, page in pages:
+            entries = next(filter(None, map(contents.get, names)), {}) if listed else {"": ""}
+            # An entry whose id is not there starts with its page, unless one that is there does.
+            found: dict[int, str] = {}
+            for at in sorted(entries, key=lambda at: at not in page.places):
+                place = page.places.get(at, 0)
+                if place is not None and (page.blocks or not page.lost_a_section):
+                    found.setdefault(len(blocks) + place, entries[at])
+            starts |= found
+            blocks += page.blocks
+        blocks, starts = without_licence(blocks, self._omissions), {0: ""} | starts
+        chapters = []
+        for start, end in itertools.pairwise([*sorted(starts), len(blocks)]):
+            if own := [block for block in blocks[start:end] if block.text]:
+                chapters.append(Chapter(starts[start] or own[0].text * bool(own[0].level), own))
         titles, authors = self._field("title"), self._field("creator")
-        return Book(chapters, "".join(titles[:1]), ", ".join(authors), self._cover())
+        return Book(with_words(chapters), "".join(titles[:1]), ", ".join(authors), self._cover())
 
-    def _pages(self) -> list[str]:
-        spine = self._package.iterfind(".//{*}itemref")
-        items = [self._items[ref.attrib["idref"]] for ref in spine if ref.get("linear") != "no"]
-        pages = [item for item in items if "html" in item.get("media-type", "html")]
-        return [item["href"] for item in pages if item["href"] != self._with_property("nav")]
+    def _pages(self) -> Iterator[tuple[list[str], Page]]:
+        """Each with the names that the contents may know it by: its own, and its fallbacks'."""
+        omissions, raised, nav = self._omissions, self._raised(), self._file("properties", "nav")
+        for ref in self._parts["itemref"]:
+            chain = self._chain(ref["idref"])
+            names = list(filter(None, map(self._name, chain)))
+            readable = (i for kind in _READABLE for i in chain if kind.search(_description(i)))
+            if item := next((item for item in readable if self._name(item)), None):
+                name, drawing = self._name(item), "svg" in item["media-type"]
+                kind: Kind | None = "non-linear" if ref["linear"] == "no" else None
+                kind = "contents" if name == nav else kind
+                if not kind or kind in omissions.keep:
+                    markup = self._archive.text(name, spoken=True)
+                    page = read_page(markup, omissions, raised, drawing=drawing)
+                    yield names, page
+                else:
+                    markup = "" if name in self._archive.locked else self._archive.text(name)
+                    page = read_page(markup, omissions, raised, drawing=drawing)
+                    omissions.take(kind, " ".join(block.text for block in page.blocks))
+            elif chain and chain[0]["media-type"].startswith("image/"):
+                omissions.take("pictures", chain[0]["href"])
+                yield names, Page()
+            else:
+                name = chain[0]["href"] if chain else ref["idref"]
+                warn(
+                    f"The page {name!r} is missing from the EPUB or is no text, so it is not read."
+                )
 
-    def _contents(self) -> dict[str, str]:
+    def _chain(self, first: str) -> list[Element]:
+        """An item, and those that it falls back on."""
+        chain: list[Element] = []
+        while (item := self._items.get(first)) and first and len(chain) < _LONGEST_CHAIN:
+            chain.append(item)
+            first = item["fallback"]
+        return chain
+
+    def _contents(self) -> dict[str, dict[str, str]]:
         """Each title by the page, and any id there, at which it starts."""
-        if name := self._with_property("nav"):
-            page = parse_html(self._read(name))
-            links = (page.select_one(r"nav[epub\:type~=toc]") or page).select("a[href]")
-            entries = [(str(link["href"]), link.get_text()) for link in links]
-        else:
-            lists = (i for i in self._items.values() if "dtbncx" in i.get("media-type", ""))
-            if not (name := next(lists, {}).get("href", "")):
-                return {}
-            entries = [
-                (point.findall("{*}content")[0].attrib["src"], point.findtext(".//{*}text", ""))
-                for point in self._xml(name).iterfind(".//{*}navPoint")
-            ]
-        return {_resolve(name, link): " ".join(clean(title).split()) for link, title in entries}
+        contents = collections.defaultdict[str, dict[str, str]](dict)
+        nav, ncx = self._file("properties", "nav"), self._file("media-type", _NCX)
+        for name, entries in (nav, _nav_entries), (ncx, _ncx_entries):
+            for link, title in entries(self._optional(name)) if not contents else ():
+                page, at = self._archive.find(link, name), unquote(link.partition("#")[2])
+                contents[page][at] = " ".join(clean(title).split())
+        return contents
+
+    def _raised(self) -> set[str]:
+        sheets = (item for item in self._items.values() if "css" in item["media-type"])
+        return {c for sheet in sheets for c in raised_classes(self._optional(self._name(sheet)))}
 
     def _cover(self) -> bytes:
-        named = self._package.find(".//{*}meta[@name='cover']")
-        item = {} if named is None else self._items.get(named.get("content", ""), {})
-        name = self._with_property("cover-image") or item.get("href", "")
-        return self._read(name) if name in set(self._archive.namelist()) - self._locked else b""
+        named = (self._items.get(m["content"]) for m in self._parts["meta"] if m["name"] == "cover")
+        name = self._file("properties", "cover-image") or "".join(
+            self._name(item) for item in itertools.islice(filter(None, named), 1)
+        )
+        with contextlib.suppress(*_DAMAGE):
+            return self._archive.read(name) if self._is_open(name) else b""
+        return b""
+
+    def _optional(self, name: str) -> str:
+        """The text of a file that the book can do without."""
+        with contextlib.suppress(*_DAMAGE):
+            return self._archive.text(name) if self._is_open(name) else ""
+        return ""
+
+    def _is_open(self, name: str) -> bool:
+        return bool(name) and name not in self._archive.locked
 
     def _field(self, name: str) -> list[str]:
-        return [clean(e.text) for e in self._package.iterfind(f".//{{*}}{name}") if e.text]
+        return [text for part in self._parts[name] if (text := " ".join(clean(part.text).split()))]
 
-    def _with_property(self, name: str) -> str:
-        items = self._items.values()
-        return next((i["href"] for i in items if name in i.get("properties", "").split()), "")
+    def _file(self, attribute: str, word: str) -> str:
+        """The first whose item has this word in that attribute."""
+        items = (i for i in self._items.values() if word in i[attribute].split())
+        return next(map(self._name, items), "")
 
-    def _xml(self, name: str) -> ElementTree.Element:
-        return ElementTree.fromstring(self._read(name).lstrip())
-
-    def _read(self, name: str) -> bytes:
-        if name in self._locked:
-            raise InputError(f"{self._path} is locked by DRM. Use a copy without that.")
-        with self._archive.open(name) as file:
-            data = file.read(self._left + 1)
-        self._left -= len(data)
-        if self._left < 0:
-            raise InputError(f"{self._path} unpacks to over {_MOST_BYTES >> 20} MiB. Split it.")
-        return data
+    def _name(self, item: Element) -> str:
+        return self._archive.find(item["href"], self._package)
 
 
-def _resolve(origin: str, link: str) -> str:
-    """The name in the archive of what the file `origin` links to."""
-    return posixpath.normpath(posixpath.join(posixpath.dirname(origin), unquote(link)))
+def _description(item: Element) -> str:
+    return f"{item['media-type']} {item['href']}".lower()
 
 
-def _heading(block: Block) -> str:
-    return block.text if block.level else ""
+def _nav_entries(markup: str) -> Iterator[tuple[str, str]]:
+    found, inside = find_elements(markup, "nav", "a"), False
+    has_toc = any("toc" in nav["epub:type"].split() for nav in found if nav.name == "nav")
+    for element in found:
+        if element.name == "nav":
+            inside = "toc" in element["epub:type"].split()
+        elif element["href"] and (inside or not has_toc):
+            yield element["href"], element.text
+
+
+def _ncx_entries(markup: str) -> Iterator[tuple[str, str]]:
+    """A list of pages or of figures has labels and links too."""
+    titles: list[str] | None = None
+    for element in find_elements(markup, "navpoint", "text", "content"):
+        if element.name == "navpoint":
+            titles = []
+        elif titles is not None and element.name == "text":
+            titles.append(element.text)
+        elif titles is not None:
+            yield element["src"], "".join(titles[:1])
+            titles = None

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Blocks = Callable[[], Iterable[Array]]  # the same audio, each time that it is called
 
 _CEILING = 10 ** (-3.1 / 20)  # audiobook stores want peaks below -3 dB
+_OVERSAMPLING = 4  # as in the standard's annex 2
 _GATE = -70.0  # LUFS; what the standard gives for silence
 _CLOSE_ENOUGH, _ROUNDS = 0.2, 4
 
@@ -37,9 +38,11 @@ def measure(blocks: Iterable[Array], rate: int) -> float:
 
 
 def amplified(blocks: Iterable[Array], rate: int, gain: float) -> Iterator[Array]:
-    """With its peaks limited, and no sample added or moved."""
+    """With its true peaks limited, which lie between the samples, and no sample added or moved."""
+    up, down = (("aresample", f"{times * rate}:cutoff=1") for times in (_OVERSAMPLING, 1))
     limiter = "alimiter", f"limit={_CEILING}:level=0:latency=1"
-    for frame in _filtered(blocks, rate, ("volume", f"{gain}dB"), limiter, ("aformat", "flt")):
+    filters = ("volume", f"{gain}dB"), up, limiter, down, ("aformat", "flt")
+    for frame in _filtered(blocks, rate, *filters):
         yield frame.to_ndarray()[0]
 
 

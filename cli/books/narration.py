@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import IO
 
 from talkport import Chunk, InputError, Project, Segment, Synthesizer
-from talkport.cli.books.documents import Book, Chapter
+from talkport.cli.books.book import Book, Chapter
 from talkport.cli.books.output import Output, Recording
 from talkport.cli.books.sentences import Sentence, find_sentence, list_sentences, without_pauses
 from talkport.cli.books.subtitles import Cue
-from talkport.cli.speaking import Advance, showing_progress
+from talkport.cli.speaking import Advance, naming_errors, showing_progress
 from talkport.console import say
 from talkport.runtime.options import SpeechOptions
 
@@ -28,7 +28,7 @@ class Narration:
         self._stream = tts.open(**given, by_sentence=True, look_ahead=True, project=project)
         self._folder, self._speed, self._marked = project.folder, options.speed, options.pauses
         sentences, self.last_pause = list_sentences(
-            book, self._stream, options, project.format_version == 1
+            book, self._stream.split, options, project.format_version == 1
         )
         self.sentences = [
             replace(s, text=" ".join(tts.speaker_tag.sub(" ", s.text).split())) for s in sentences
@@ -75,7 +75,8 @@ class Narration:
             book = replace(
                 book, chapters=[Chapter(without_pauses(c.title), c.blocks) for c in book.chapters]
             )
-        with tempfile.TemporaryFile(dir=self._folder) as samples:
+        output.check_chapters(book)
+        with naming_errors(self._folder), tempfile.TemporaryFile(dir=self._folder) as samples:
             cues, rate = self.record(samples, advance), self._stream.sample_rate
             output.write(book, Recording(samples, rate, samples.tell() / 4 / rate, cues))
         return self.said_all

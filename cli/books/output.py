@@ -1,5 +1,6 @@
 """The files that a book becomes: one for all or one for each chapter, and their subtitles."""
 
+import bisect
 import contextlib
 import functools
 import itertools
@@ -14,19 +15,32 @@ import numpy as np
 
 from talkport import Segment
 from talkport.cli.books import loudness, subtitles, tagged
-from talkport.cli.books.documents import Book
+from talkport.cli.books.book import Book
+from talkport.cli.books.written import Written
 from talkport.cli.playback import Player
-from talkport.cli.speaking import check_pipe, is_pipe, pipe_writer
+from talkport.cli.speaking import check_pipe, is_pipe, naming_errors, pipe_writer
 from talkport.console import require
 from talkport.errors import InputError
-from talkport.files import Inputs, check_writable, is_device
+from talkport.files import Inputs, check_writable
 from talkport.runtime.audio.files import Write, audio_file, check_audio_path, check_sample_rate
 from talkport.types import Array
 from talkport.warnings import warn
 
 CHAPTER = "{chapter}"  # in a name: a file for each
+_PLACEHOLDER = re.compile(r"\{+ ?([A-Za-z_]{1,20})(:\w{1,4})? ?\}+")
 _LEAD_SECONDS = 0.5  # of the silence before a chapter, which belong to it
 _BLOCK = 1 << 16  # samples
+
+
+def with_placeholder(path: Path | None) -> Path | None:
+    """As CHAPTER spells it. Any other would be taken for a part of the name."""
+
+    def checked(found: re.Match[str]) -> str:
+        if found[1].lower() != "chapter" or found[2]:
+            raise InputError(f"{path} has {found[0]}, but only {CHAPTER} is filled in.")
+        return CHAPTER
+
+    return path.with_name(_PLACEHOLDER.sub(checked, path.name)) if path and path.name else path
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,7 @@ class Output:
     bitrate: int | None = None  # kbit/s
     loudness: float | None = None  # LUFS
     player: Player | None = None
+    sources: tuple[Path | None, ...] = ()  # by which its chapters' files are known again
 
     def __post_init__(self) -> None:
         if form := tagged.FORMATS.get(self.audio.suffix.lower()):
@@ -79,24 +94,34 @@ class Output:
                     f"Put {CHAPTER} in the names of both -o and --subtitles, or neither."
                 )
 
-    @property
-    def is_file(self) -> bool:
-        return not (is_pipe(self.audio) or is_device(self.audio))
+    def check_chapters(self, book: Book) -> None:
+        """That their files replace no input, and no other book's."""
+        labels = [_label(book, i) for i, chapter in enumerate(book.chapters) if chapter.blocks]
+        for pattern, written in self._sets():
+            paths = [_named(pattern, label) for label in labels]
+            self.inputs.protect_from(*paths)
+            written.check(path.name for path in paths)
 
     def write(self, book: Book, recording: Recording) -> None:
         chapters, gain = _chapters(book, recording), self._gain(recording)
         album = {"album": book.title, "artist": book.author, "genre": "Audiobook"}
         if CHAPTER not in self.audio.name:
-            tags = tagged.Tags(album | {"title": book.title}, chapters, book.cover)
+            tags = tagged.Tags(album | {"title": book.title}, [*chapters.values()], book.cover)
             self._write_part(recording, Segment("", 0, recording.duration), gain, tags)
             return
-        for number, chapter in enumerate(chapters, 1):
-            track = {"title": chapter.text, "track": f"{number}/{len(chapters)}"}
-            label = (
-                f"{number:0{max(len(str(len(chapters))), 2)}} {_file_name(chapter.text)}".strip()
-            )
-            part = replace(chapter, text=label)
+        sets = [(w, {_named(p, _label(book, i)).name for i in chapters}) for p, w in self._sets()]
+        for written, names in sets:
+            written.claim(names)
+        for index, chapter in chapters.items():
+            track = {"title": chapter.text, "track": f"{index + 1}/{len(book.chapters)}"}
+            part = replace(chapter, text=_label(book, index))
             self._write_part(recording, part, gain, tagged.Tags(album | track, [], book.cover))
+        for written, names in sets:
+            written.settle(names, whole=all(chapter.blocks for chapter in book.chapters))
+
+    def _sets(self) -> list[tuple[Path, Written]]:
+        patterns = [p for p in (self.audio, self.subtitles) if p and CHAPTER in p.name]
+        return [(p, Written(p.parent, self.sources, p.name)) for p in patterns]
 
     def _gain(self, recording: Recording) -> float | None:
         if self.loudness is None:
@@ -110,25 +135,26 @@ class Output:
     def _write_part(
         self, recording: Recording, part: Segment, gain: float | None, tags: tagged.Tags
     ) -> None:
-        def named(pattern: Path) -> Path:
-            return pattern.with_name(pattern.name.replace(CHAPTER, part.text))
-
-        self.inputs.protect_from(named(self.audio), self.subtitles and named(self.subtitles))
+        audio = _named(self.audio, part.text)
         blocks, rate = recording.blocks(part.start, part.end), recording.rate
-        with contextlib.ExitStack() as stack:
-            writes = [stack.enter_context(self._open(named(self.audio), rate, tags))]
+        with naming_errors(audio), contextlib.ExitStack() as stack:
+            writes = [stack.enter_context(self._open(audio, rate, tags))]
             if self.player:
                 writes += [stack.enter_context(self.player.playing(rate, lambda: part.end))]
             for block in blocks if gain is None else loudness.amplified(blocks, rate, gain):
                 for write in writes:
                     write(block)
         if self.subtitles:
+            first, last = (
+                bisect.bisect_left(recording.sentences, time, key=lambda cue: cue.start)
+                for time in (part.start, part.end)
+            )
             cues = (
                 (number, replace(cue, start=cue.start - part.start, end=cue.end - part.start))
-                for number, cue in enumerate(recording.sentences, 1)
-                if part.start <= cue.start < part.end
+                for number, cue in enumerate(recording.sentences[first:last], first + 1)
             )
-            subtitles.write_subtitles(named(self.subtitles), cues)
+            with naming_errors(path := _named(self.subtitles, part.text)):
+                subtitles.write_subtitles(path, cues)
 
     def _open(self, path: Path, rate: int, tags: tagged.Tags) -> AbstractContextManager[Write]:
         if is_pipe(path):
@@ -138,16 +164,26 @@ class Output:
         return audio_file(path, rate, self.sample_rate, in_turn=True)
 
 
-def _chapters(book: Book, recording: Recording) -> list[Segment]:
-    """Those with something to say. Together they cover all of the recording."""
-    titles, starts, silent_from = list[str](), [0.0], 0.0
+def _chapters(book: Book, recording: Recording) -> dict[int, Segment]:
+    """Those with something to say, by index. Together they cover all of the recording."""
+    indices, starts, silent_from = list[int](), [0.0], 0.0
     for index, group in itertools.groupby(recording.sentences, lambda cue: cue.chapter):
         cues = list(group)
-        starts += [max(cues[0].start - _LEAD_SECONDS, silent_from)] if titles else []
-        titles.append(book.chapters[index].title or f"Chapter {len(titles) + 1}")
+        starts += [max(cues[0].start - _LEAD_SECONDS, silent_from)] if indices else []
+        indices.append(index)
         silent_from = cues[-1].end
     ends = [*starts[1:], recording.duration]
-    return list(map(Segment, titles or [book.title], starts, ends))
+    timed = zip(indices or [0], starts, ends, strict=True)
+    return {index: Segment(book.title_of(index), start, end) for index, start, end in timed}
+
+
+def _label(book: Book, index: int) -> str:
+    digits = max(len(str(len(book.chapters))), 2)
+    return f"{index + 1:0{digits}} {_file_name(book.title_of(index))}".strip()
+
+
+def _named(pattern: Path, label: str) -> Path:
+    return pattern.with_name(pattern.name.replace(CHAPTER, label))
 
 
 def _file_name(title: str) -> str:

@@ -1,11 +1,13 @@
 """Turns a book into the sentences to speak, each with the pause before it."""
 
-import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from talkport import InputError, Stream
-from talkport.cli.books.documents import Book
+import regex
+
+from talkport import InputError
+from talkport.cli.books.book import Block, Book
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.boundaries import PARAGRAPH, SENTENCE
 from talkport.runtime.text.marks import PAUSE_MARK, mark_seconds
@@ -14,6 +16,10 @@ from talkport.runtime.text.segments import Segmenter, TextSegment
 _CHAPTER, _BEFORE_HEADING, _AFTER_HEADING = 2.0, 1.5, 1.0  # seconds of silence
 _LONGEST_SENTENCE = 400  # characters
 _LISTED = 5  # sentences, in an error
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}"  # each counts as a word
+_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+
+Split = Callable[[Iterable[str]], Iterator[list[tuple[str, float]]]]  # as `Stream.split`
 
 
 @dataclass(frozen=True)
@@ -25,19 +31,19 @@ class Sentence:
 
 
 def list_sentences(
-    book: Book, stream: Stream, options: SpeechOptions, as_first: bool
+    book: Book, split: Split, options: SpeechOptions, as_first: bool
 ) -> tuple[list[Sentence], float]:
     """Also the seconds of silence after the last. All of the text is checked."""
     parts = list(_parts(book, options, as_first))
-    splits = stream.split(part.text for _, part, _ in parts if part.text)
+    splits = split(part.text for _, part, _ in parts if part.text)
     sentences: list[Sentence] = []
     usual = asked = 0.0  # since the last segment, by the layout and by marks
     for chapter, part, marked in parts:
         asked += marked
         if not part.text:
             usual = max(usual, part.pause or 0) if sentences else 0
-        elif split := next(splits):
-            segments, after = zip(*split, strict=True)
+        elif cut := next(splits):
+            segments, after = zip(*cut, strict=True)
             sentences.append(Sentence(part.text, segments, (asked or usual, *after[:-1]), chapter))
             usual, asked = SENTENCE if part.pause == PARAGRAPH else part.pause or 0, 0
     return sentences, asked
@@ -49,7 +55,7 @@ def _parts(
     """Each chapter's sentences and, with no text, its usual pauses and the seconds of its marks."""
     for number, chapter in enumerate(book.chapters):
         yield number, TextSegment("", _CHAPTER), 0
-        for block in chapter.blocks:
+        for block in _by_lines(chapter.blocks) if as_first else chapter.blocks:
             yield number, TextSegment("", _BEFORE_HEADING if block.level else PARAGRAPH), 0
             pieces = PAUSE_MARK.split(block.text) if options.pauses else [block.text]
             for place, text in enumerate(pieces):
@@ -67,6 +73,11 @@ def _parts(
                 while sentence := segmenter.next(eager=False):
                     yield number, sentence, 0
             yield number, TextSegment("", _AFTER_HEADING if block.level else PARAGRAPH), 0
+
+
+def _by_lines(blocks: list[Block]) -> Iterator[Block]:
+    """Projects of version 1 have a cut at each line break."""
+    return (Block(line, block.level) for block in blocks for line in block.lines or [block.text])
 
 
 def find_sentence(sentences: list[Sentence], name: str) -> Sentence:
@@ -95,7 +106,8 @@ def without_pauses(text: str) -> str:
 
 
 def _words(text: str) -> str:
-    return " ".join(re.findall(r"\w+", text.casefold()))
+    """With a space on both sides of each, so that only whole ones match."""
+    return f" {' '.join(_WORD.findall(unicodedata.normalize('NFC', text).casefold()))} "
 
 
 def _length(text: str) -> float:

@@ -28,7 +28,7 @@ def write_subtitles(path: Path, cues: Iterable[tuple[int, Cue]]) -> None:
     with atomic_file(path) as file:
         file.write(b"WEBVTT\n\n" if web else b"")
         for number, cue in cues:
-            times = f"{_time(cue.start)} --> {_time(cue.end)}"
+            times = f"{timestamp(cue.start)} --> {timestamp(cue.end)}"
             times, text = (times.replace(",", "."), _webvtt(cue)) if web else (times, _subrip(cue))
             file.write(f"{number}\n{times}\n{text}\n\n".encode())
 
@@ -48,6 +48,6 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, _COLUMNS, break_on_hyphens=False)
 
 
-def _time(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     ms = round(seconds * 1000)
     return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02},{ms % 1000:03}"

@@ -1,16 +1,20 @@
 """Writes compressed audio with a title, an author, a cover and chapters, through FFmpeg."""
 
+import base64
 import contextlib
 import io
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from talkport.cli.books.id3 import chapter_frames, fill_padding
+from talkport.cli.books.subtitles import timestamp
 from talkport.console import require
 from talkport.errors import InputError, first_line
-from talkport.files import atomic_file
+from talkport.files import atomic_file, is_device
 from talkport.runtime.audio.files import Format, Write, encoded, output_rate, resampled
 from talkport.runtime.results import Segment
 
@@ -60,22 +64,30 @@ def tagged_file(
     kind, codec, like = FORMATS[path.suffix.lower()]
     rate, bitrate = output_rate(like, model_rate, sample_rate), bitrate or DEFAULT_BITRATE
     form = Format(kind, codec, bit_rate=lambda _: 1000 * bitrate)
+    frames = chapter_frames(tags.chapters) if kind == "mp3" and not is_device(path) else b""
 
     def describe(container: Any) -> None:
         container.metadata.update({name: text for name, text in tags.fields.items() if text})
-        container.set_chapters([_chapter(*numbered) for numbered in enumerate(tags.chapters)])
+        if kind == "ogg":
+            container.metadata.update(_comments(tags))
+        elif frames:
+            container.options["metadata_header_padding"] = str(len(frames))
+        else:
+            container.set_chapters([_chapter(*numbered) for numbered in enumerate(tags.chapters)])
         if kind == "mp4":  # Apple's players know an audiobook by its brand
             container.container_options["brand"] = f"{path.suffix[1:].upper()} "
         if kind in _WITH_COVERS:
             _attach(container, tags.cover)
 
     try:
-        with (
-            atomic_file(path, in_turn=True) as file,
-            encoded(file, form, rate, describe=describe) as write,
-            resampled(write, model_rate, rate) as write_resampled,
-        ):
-            yield write_resampled
+        with atomic_file(path, in_turn=True) as file:
+            with (
+                encoded(file, form, rate, describe=describe) as write,
+                resampled(write, model_rate, rate) as write_resampled,
+            ):
+                yield write_resampled
+            if frames:
+                fill_padding(Path(file.name), frames)
     except av.ArgumentError as error:
         raise InputError(
             f"Cannot encode {path} at {bitrate} kbit/s and {rate} Hz: {first_line(error)}."
@@ -89,6 +101,19 @@ def _chapter(number: int, chapter: Segment) -> Any:
         "time_base": Fraction(1, 1000),
         "metadata": {"title": chapter.text},
     } | times
+
+
+def _comments(tags: Tags) -> Iterator[tuple[str, str]]:
+    """Ogg's chapters and cover. FFmpeg would round a start's seconds, and add the fraction."""
+    for number, chapter in enumerate(tags.chapters):
+        yield f"CHAPTER{number:03}", timestamp(chapter.start).replace(",", ".")
+        yield f"CHAPTER{number:03}NAME", chapter.text
+    if size := cover_size(tags.cover):
+        kind = b"image/png" if tags.cover.startswith(b"\x89PNG") else b"image/jpeg"
+        # FLAC's picture block: a front cover, with no description, depth or palette.
+        fields = 3, len(kind), kind, 0, *size, 0, 0, len(tags.cover)
+        block = struct.pack(f">II{len(kind)}s6I", *fields) + tags.cover
+        yield "METADATA_BLOCK_PICTURE", base64.b64encode(block).decode()
 
 
 def _attach(container: Any, picture: bytes) -> None:

@@ -13,6 +13,23 @@ _UTF_16 = "utf-16-le", "utf-16-be", "utf-16"
 _UNICODE = "utf-8", *_UTF_16, "utf-32", "utf-32-le", "utf-32-be"
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
 _SEPARATORS = re.compile(r"[\0\t\v\f]+")
+# By their first bytes. The first three can be valid text, all of which would be spoken.
+_FORMATS = {
+    rb"\s*%PDF-\d": "a PDF",
+    rb"\{\\rtf": "an RTF document",
+    rb"%!PS": "PostScript",
+    rb"PK\x03\x04": "a zipped file, as DOCX, ODT, XLSX and EPUB are",
+    rb"\xd0\xcf\x11\xe0": "a Word or Excel file",
+    rb"(?s:.{59}\0BOOKMOBI|CONT\x02\0|\xeaDRMION)": "a Kindle book",
+    rb"AT&TFORM": "a DjVu scan",
+    rb"\x1f\x8b\x08": "a gzip archive",
+}
+
+
+def check_format(start: bytes, origin: str) -> None:
+    for signature, name in _FORMATS.items():
+        if re.match(signature, start):
+            raise InputError(f"{origin} is {name}, which is not read here. Save its text as UTF-8.")
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -33,6 +50,7 @@ def decode_blocks(blocks: Iterable[bytes], origin: str, encoding: str | None) ->
     blocks, start = iter(blocks), b""
     while len(start) < len(codecs.BOM_UTF32) and (block := next(blocks, None)) is not None:
         start += block
+    check_format(start, origin)
     if encoding is None or codecs.lookup(encoding).name == "utf-16":  # with its byte order open
         require("chardet", f"Reading {origin} without an --encoding such as utf-8")
         import chardet

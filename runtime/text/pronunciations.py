@@ -14,6 +14,10 @@ from talkport.runtime.text.cleaning import clean
 _LETTER = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"  # Thai, Japanese and Chinese have no word ends
 _EDGE = regex.compile(f"(?<!{_LETTER})|(?!{_LETTER})")  # whose letters include combining marks
 _MOST_ENTRIES, _LONGEST_PHRASE, _LONGEST_SAYING = 10_000, 100, 500
+# A sign with spaces around it comes first, as the phrase may have one too.
+_SIGNS = re.compile(r"([^\t]*?)\s=>?\s(.*)"), re.compile(r"(.*?)(?:\t\s*=>?|=>?|\t)(.*)")
+_REMARK = re.compile(r"\t|\s(?:#(?!\d)|//)")
+_QUOTED = re.compile(r"[\"'`\u201c\u2018\u201e\xab](.+)[\"'`\u201d\u2019\u201c\xbb][,;]?")
 
 
 class Pronunciations:
@@ -72,13 +76,22 @@ def check_sayings(given: object) -> dict[str, str]:
 
 
 def read_pronunciations(text: str, origin: str) -> dict[str, str]:
-    """Lines of `word = what to say`. A tab does for the sign, as a spreadsheet copies it."""
+    """Lines of `word = what to say`. A tab does for the sign, as a spreadsheet copies it.
+
+    Quotes around either side go, and so does a remark: a further column, or what follows a #.
+    """
     sayings: dict[str, str] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        if clean(line) and not line.startswith(("#", "```")):
-            phrase, saying, *_ = *re.split(r"\s*(?:=>?|\t)\s*", line, maxsplit=1), ""
-            _add(sayings, phrase, saying, f"{origin}, line {number}")
+        if clean(line) and not line.startswith(("#", "//", "```")):
+            sides = next(filter(None, (sign.match(line) for sign in _SIGNS)), None)
+            phrase, saying = sides.groups() if sides else (line, "")
+            saying = _REMARK.split(f" {saying.strip()}")[0]
+            _add(sayings, _unquoted(phrase), _unquoted(saying), f"{origin}, line {number}")
     return sayings
+
+
+def _unquoted(side: str) -> str:
+    return quoted[1] if (quoted := _QUOTED.fullmatch(side.strip())) else side
 
 
 def _add(sayings: dict[str, str], phrase: str, saying: str, place: str) -> None:

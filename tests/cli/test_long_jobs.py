@@ -12,6 +12,7 @@ import pytest
 import soundfile
 
 import talkport
+from talkport.cli.books.written import RECORD
 from talkport.models import cache
 from tests.reference.recording import make_clip
 from tests.support import command_line, contents, error_line, full_disk, run
@@ -150,7 +151,7 @@ def test_a_bad_row_fails_alone_and_a_rerun_does_only_that(speak, tmp_path):
     first = (tmp_path / "out" / "0001.wav").stat().st_mtime_ns
     (tmp_path / "rows.csv").write_text("\n".join([*rows[:2], "Zero.;;;"]))
     assert speak("--batch", "rows.csv", "-o", "out").returncode == 0
-    assert contents(tmp_path / "out").keys() == {"0001.wav", "0002.wav", "t.mp3"}
+    assert contents(tmp_path / "out").keys() == {"0001.wav", "0002.wav", "t.mp3", RECORD}
     assert (tmp_path / "out" / "0001.wav").stat().st_mtime_ns == first
 
 
@@ -244,6 +245,18 @@ def test_a_finished_batch_leaves_anothers_takes_alone(speak, tmp_path):
     assert speak("--batch", "a.csv", "-o", "out", "--loudness", -19).returncode == 1
     assert speak("--batch", "b.csv", "-o", "out", "--loudness", -19).returncode == 0
     assert list(tmp_path.glob("out/.talkport-book-*/*/*.npz"))
+
+
+def test_a_batch_does_not_replace_anothers_numbered_files(speak, tmp_path):
+    (tmp_path / "a.csv").write_text("text\nHello.")
+    (tmp_path / "b.csv").write_text("text,output\nYes.,\nOne.,named")
+    assert speak("--batch", "a.csv", "-o", "out").returncode == 0
+    before = contents((tmp_path / "out").rename(tmp_path / "moved"))
+    assert "0001.wav was made from another" in error_line(speak("--batch", "b.csv", "-o", "moved"))
+    assert contents(tmp_path / "moved") == before
+    assert speak("--batch", "a.csv", "-o", "moved").returncode == 0
+    (tmp_path / "moved" / "0001.wav").unlink()
+    assert speak("--batch", "b.csv", "-o", "moved").returncode == 0
 
 
 def test_a_seed_that_may_have_a_thousands_mark_is_refused(speak, tmp_path):

@@ -77,3 +77,7 @@ def decoded(path):
     with av.open(path) as file:
         frames = [frame.to_ndarray()[0] for frame in file.decode(audio=0)]
         return np.concatenate(frames), file.streams.audio[0].rate
+
+
+def outline(book):
+    return {chapter.title: [block.text for block in chapter.blocks] for chapter in book.chapters}

@@ -2,16 +2,19 @@
 
 import itertools
 import json
+import re
 import subprocess
 import time
 
 import av
 import numpy as np
 import pytest
+import scipy.signal
 import soundfile
 
-from talkport.cli.books import loudness
-from tests.support import command_line, contents, error_line, run
+from talkport.cli.books import loudness, tagged
+from talkport.runtime.results import Segment
+from tests.support import command_line, contents, error_line, full_disk, run
 from tests.support.books import COVER, PAGES, SENTENCES, decoded, read_cues, write_epub
 
 HOT = "--predictor-temperature", 5  # so that the audio depends on each segment's seed
@@ -179,6 +182,107 @@ def test_pauses_and_pronunciations_apply_only_on_request(make, tmp_path):
     assert 3 <= soundfile.info(tmp_path / "a.wav").duration - second[1] < 3.5
 
 
+def test_a_dry_run_shows_what_would_be_said_and_needs_no_model(make, sentences, tmp_path):
+    text = "# Test one\n\nHello ~~small~~ talkport.[^1]\n\n"
+        "# Test two\n\nYes. It works.\n\n[^1]: Thank you."
+    (tmp_path / "say.txt").write_text("talkport = world\n")
+    _, audio, said = sentences(text, "--pronounce", "say.txt")
+    assert "left out: notes (8), deleted (5)" in said
+    before, arguments = contents(tmp_path), ("-f", "book.md", "--pronounce", "say.txt")
+    shown = make(*arguments, "--dry-run", "-o", "b.m4b", model="no/model").stdout.decode()
+    assert contents(tmp_path) == before
+    assert re.findall(r"(?m)^ +0:00:\d\d  (.*)", shown) == ["1. Test one", "2. Test two"]
+    lines = re.findall(r"(?m)^ +\d+  (.*)", shown)
+    assert lines == ["Test one", "Hello world.", "Test two", "Yes.", "It works."]
+    assert set(lines) == {np.load(take)["text"].item() for take in tmp_path.glob("kept/*/*.npz")}
+    assert "Left out: notes\n  Thank you.\n" in shown
+    assert "Left out: deleted\n  small\n" in shown
+    seconds = int(re.search(r"Length: about 0:00:(\d\d)", shown)[1])
+    assert seconds == pytest.approx(len(audio) / 24000, rel=0.3)
+
+
+def test_chosen_chapters_keep_their_numbers_and_need_not_make_a_book(make, tmp_path):
+    make(
+        "-f", "book.epub", "--chapters", "2-", "-o", "{Chapter}.wav", "--subtitles", "{chapter}.srt"
+    )
+    assert sorted(path.stem for path in tmp_path.glob("*.wav")) == ["02 Test two", "03 Test three"]
+    assert [text for *_, text in read_cues(tmp_path / "02 Test two.srt")] == SENTENCES[3:6]
+    chosen = make("-f", "book.epub", "--chapters", 2, "-o", "-", "--seed", 1).stdout
+    assert chosen == make("\n\n".join(SENTENCES[3:6]), "-o", "-", "--seed", 1).stdout
+
+
+def test_a_books_files_are_replaced_as_a_set_and_no_others_are(make, tmp_path):
+    def files(titles, *arguments, name="a.md", **options):
+        (tmp_path / name).write_text("".join(f"# {title}\n\nYes.\n\n" for title in titles.split()))
+        said = make("-f", name, "-o", "{chapter}.wav", *arguments, **options).stderr.decode()
+        return sorted(path.stem for path in tmp_path.glob("*.wav")), said
+
+    files("One Two Three")
+    (tmp_path / "03 Three.wav").write_bytes(b"edited")
+    assert "would be replaced" in files("One Six", name="b.md", status=1)[1]
+    files("Five Six", name="b.md")
+    assert {"01 One", "01 Zero"} < set(files("Zero One Two", "--chapters", 1)[0])
+    names, said = files("Zero One Two")
+    assert names == ["01 Five", "01 Zero", "02 One", "02 Six", "03 Three", "03 Two"]
+    assert "03 Three.wav is no longer a chapter" in said
+
+
+def test_a_failed_retake_is_not_counted_again(make, tmp_path):
+    (tmp_path / "full.mp3").symlink_to("/dev/full")
+    arguments = "Hello.", "--project", "p", "--retake", 1, "-o"
+    failed = make(*arguments, "full.mp3", status=1).stderr.decode().splitlines()
+    assert failed == ["Retaking: Hello.", "Error: full.mp3: No space left on device."]
+    for count in 1, 2:
+        make(*arguments, "a.mp3")
+        assert json.loads((tmp_path / "p/project.json").read_text())["retakes"] == {"Hello.": count}
+
+
+def test_a_book_for_a_device_keeps_its_progress_in_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TALKPORT_CACHE", str(tmp_path))
+    arguments = "Hello. " * 30, "-m", "demo", "--title", "T", "-o"
+    for output, named in ("/dev/null", f"{tmp_path}/.talkport-book-"), ("a.wav", "a.wav: File too"):
+        result = run("tts-run", *arguments, output, cwd=tmp_path, preexec_fn=full_disk(300_000))
+        assert error_line(result).startswith(f"Error: {named}")
+    assert len(list(tmp_path.glob(".talkport-book-*/project.json"))) == 2
+
+
+def write_chapters(path, starts):
+    chapters = [Segment(f"Nº {i}", *times) for i, times in enumerate(itertools.pairwise(starts))]
+    with tagged.tagged_file(path, 24000, None, None, tagged.Tags({}, chapters, COVER)) as write:
+        write(np.zeros(round(starts[-1] * 24000), np.float32))
+    with av.open(path) as file:
+        assert bytes(next(file.demux(video=0))) == COVER
+        assert [c["metadata"]["title"] for c in file.chapters()] == [c.text for c in chapters]
+        return [float(chapter["start"] * chapter["time_base"]) for chapter in file.chapters()]
+
+
+@pytest.mark.parametrize("suffix", ["opus", "mp3", "m4b"])
+def test_chapters_start_at_their_times_in_each_format(tmp_path, suffix):
+    starts = [0, 1.513, *np.arange(298) / 100 + 2, 5]
+    assert write_chapters(tmp_path / f"a.{suffix}", starts) == pytest.approx(starts[:-1], abs=1e-3)
+
+
+def test_an_mp3s_tables_of_contents_list_over_255_chapters(tmp_path):
+    """By ID3v2's chapter addendum: an id, flags, a count of one byte, and so many ids."""
+    write_chapters(tmp_path / "a.mp3", np.arange(301) / 100)
+    data, tables = (tmp_path / "a.mp3").read_bytes(), {}
+    for frame in re.finditer(rb"(?s)CTOC.{6}(\w+)\0(.)(.)", data):
+        ids = data[frame.end() :].split(b"\0", ord(frame[3]))[:-1]
+        tables[b"" if ord(frame[2]) & 2 else frame[1]] = ids
+    listed = [chapter for part in tables[b""] for chapter in tables[part]]
+    assert listed == re.findall(rb"(?s)CHAP.{6}(\w+)\0", data)
+    assert len(listed) == 300
+
+
+@pytest.mark.parametrize("rate", [24000, 44100])
+def test_the_limiter_holds_the_peaks_between_samples(rate):
+    """A tone at a quarter of the rate, sampled 45 degrees off its crests, peaks 3 dB over them."""
+    tone = np.sin(np.pi * (np.arange(rate + 7) / 2 + 1 / 4)) * np.hanning(rate + 7)
+    limited = np.concatenate(list(loudness.amplified(np.array_split(np.float32(tone), 3), rate, 0)))
+    assert -3.3 < 20 * np.log10(np.abs(scipy.signal.resample(limited, 8 * len(tone))).max()) < -3
+    assert np.corrcoef(tone, limited)[0, 1] > 0.95  # of the same length, and not moved
+
+
 def test_the_meter_reads_the_standards_own_example():
     """By BS.1770, a full-scale sine of 997 Hz in one channel is -3.01 LUFS."""
     sine = np.sin(2 * np.pi * 997 * np.arange(5 * 48000) / 48000).astype(np.float32)
@@ -211,6 +315,10 @@ def test_loudness_reaches_its_target_with_no_high_peak(sentences, target):
         ("-o a.m4b --raw", "no --raw"),
         ("-o - --loudness -19", "needs a file"),
         ("-o a.wav -f book.epub", "Give one of"),
+        ("-o a.wav --loudness nan", "from -40 to -10"),
+        ("-o a.{title}.mp3", "only {chapter} is filled in"),
+        ("-o a.wav --chapters 2-4", "no chapter 4"),
+        ("-o a.wav --project p --retake 1 --greedy", "--greedy does not use"),
     ],
 )
 def test_what_cannot_work_is_refused(make, tmp_path, arguments, message):

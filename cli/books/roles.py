@@ -1,0 +1,124 @@
+"""What an HTML element is to a listener, by its name and by what publishers say of it."""
+
+import re
+from collections.abc import Mapping
+
+import regex
+
+from talkport.cli.books.book import Kind
+from talkport.cli.books.formulas import is_note_sign
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+BLOCKS = names(
+    "address article aside blockquote button caption center dd details div dl dt fieldset "
+    "figcaption figure footer h1 h2 h3 h4 h5 h6 header hgroup hr legend li main nav ol option p "
+    "pre section summary table text tr ul"
+)
+_BY_NAME: dict[Kind, frozenset[str]] = {
+    "markup": names("title script style template desc annotation annotation-xml case"),
+    "hidden": names("noscript noframes iframe audio video mphantom"),
+    "contents": names("nav"),
+    "pictures": names("svg"),
+    "deleted": names("del s strike"),
+    "ruby": names("rt rp"),
+}
+# By epub:type, or an ARIA role less its "doc-".
+_BY_TYPE: dict[Kind, frozenset[str]] = {
+    "notes": names("footnote footnotes endnote endnotes rearnote rearnotes"),
+    "licence": names("copyright-page imprint colophon"),
+    "contents": names("toc toc-brief landmarks page-list pagelist loi lot index"),
+}
+_KIND_OF_NAME = {name: kind for kind, group in _BY_NAME.items() for name in group}
+_HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+_PAGE_CLASS = re.compile(
+    r"(?i)(?:\b|_)(?:(?:page|pg|line|seiten?)[-_]?(?:num\w*|n[or]|break|mark\w*|zahl)?|pb|folio)\b"
+)
+_NOTE_CLASS = re.compile(r"(?i)note[-_]?(?:ref|anchor|link)|fn[-_]?(?:anchor|ref)")
+_INITIAL_CLASS = re.compile(r"(?i)drop|initial|lettrine|versal")
+_ROMAN = r"(?=.)m{0,3}(?:c[md]|d?c{0,3})(?:x[cl]|l?x{0,3})(?:i[xv]|v?i{0,3})"
+_PAGE_NUMBER = regex.compile(
+    rf"\W*(?i:(?:p(?:ag?e?|g|ág|[aá]gina)?|s(?:eite)?|blz|стр|第)\W*)?"
+    rf"(?P<number>\d*[a-z]?|(?!I\Z)(?i:{_ROMAN}))\W*[页頁쪽]?\W*"
+)
+PAGE_MARK = re.compile(r"\[(?:Pg|Page)\.? (?:\d+|[ivxlc]+)\]")  # in plain text
+_NOTE_MARK = regex.compile(r"\W*(?:\p{L}{0,8}\W?\d{1,4}[a-z]?|[a-z]|[ivx]+)?\W*")
+_INITIAL = regex.compile(r"\p{P}?[\p{L}\p{N}]\p{M}*")
+
+
+class Role:
+    """Of one element."""
+
+    __slots__ = "attributes", "classes", "name", "types"
+
+    def __init__(self, name: str, attributes: Mapping[str, str]) -> None:
+        self.name, self.attributes, self.classes = name, attributes, attributes.get("class", "")
+        types = f"{attributes.get('epub:type', '')} {attributes.get('role', '')}"
+        self.types = types.replace("doc-", "").split()
+
+    @property
+    def is_link(self) -> bool:
+        return self.name == "a" and "href" in self.attributes
+
+    @property
+    def left_out_as(self) -> Kind | None:
+        """Whatever it holds."""
+        if self.attributes:
+            for kind, types in _BY_TYPE.items():
+                classes = self.classes.lower().split() if kind == "notes" else ()
+                if not (self.is_link or types.isdisjoint([*self.types, *classes])):
+                    return kind
+            hidden = "hidden" in self.attributes or self.attributes.get("aria-hidden") == "true"
+            if hidden or _HIDING.search(self.attributes.get("style", "")):
+                return _KIND_OF_NAME.get(self.name, "hidden")
+        return _KIND_OF_NAME.get(self.name)
+
+    def is_raised(self, by_style_sheet: set[str]) -> bool:
+        by_class = not by_style_sheet.isdisjoint(self.classes.split())
+        styled = by_class or bool(_RAISING.search(self.attributes.get("style", "")))
+        return self.name == "sup" or (styled and self.name not in BLOCKS)
+
+    def is_page_number(self, text: str) -> bool:
+        """A mark may also be put around the page's first word, and then its label tells."""
+        typed = "pagebreak" in self.types
+        if not (typed or (_PAGE_CLASS.search(self.classes) and not self.is_link)):
+            return False
+        label = self.attributes.get("title") or self.attributes.get("aria-label") or ""
+        if typed and text == label:
+            return True
+        found = not re.fullmatch(r"h\d", self.name) and _PAGE_NUMBER.fullmatch(text)
+        if found and typed and re.search(r"\d", label):
+            return found["number"] in re.findall(r"\w+", label)
+        return bool(found) and not (len(text) == 1 and text in "aeouy")
+
+    def is_note_mark(self, text: str, before: str) -> bool:
+        """`before` is the character that it follows."""
+        said_to_be = "noteref" in self.types or "backlink" in self.types
+        if said_to_be or _NOTE_CLASS.search(self.classes) or (self.is_link and before.isdigit()):
+            return bool(_NOTE_MARK.fullmatch(text))
+        if not (self.is_link and _NOTE_MARK.fullmatch(text)):
+            return False
+        is_name = sum(map(str.isupper, text)) > 1  # such as [HTML5]
+        return "footnote" in self.classes or (is_note_sign(text) and not is_name)
+
+    @property
+    def initial(self) -> str:
+        """The letter that a picture stands for, if any."""
+        words = self.attributes.get("alt", "").split() or [""]
+        likely = len(words) == 1 or _INITIAL_CLASS.search(self.classes)
+        letter = words[-1].removesuffix(".") if len(words) > 1 else words[0]
+        return letter if likely and _INITIAL.fullmatch(letter) else ""
+
+
+def raised_classes(style_sheet: str) -> set[str]:
+    """Converters write <span class="c5"> for <sup>. Only a selector that is one class counts."""
+    rules = (rule.split("{")[-2:] for rule in style_sheet.split("}") if "{" in rule)
+    selectors = (
+        s for selector, body in rules if _RAISING.search(body) for s in selector.split(",")
+    )
+    found = (re.fullmatch(r"(?:a|span)?\.([\w-]+)", s.split("*/")[-1].strip()) for s in selectors)
+    return {one[1] for one in found if one}
