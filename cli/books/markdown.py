@@ -25,7 +25,7 @@ _PRODUCT = re.compile(
     r"(?:(?<=[0-9)])|(?<=\b[A-Za-z]))\*{1,2}(?=[0-9(]|[A-Za-z]\b)"  # 5*2, x**2 or (a+b)*c
 )
 _AFTER_NAME = re.compile(  # "[Anna]: Yes." defines no link, as its target is no address
-    r"(?<=\]):(?!\s{0,9}(?:<|\S{0,200}(?:[/#@]|\w\.[a-z]{2})))"
+    r"(?<=\]):(?!\s{0,9}(?:<|\.{0,2}/|#(?!\d)|\S{0,200}(?:://|\w\.[a-z]{2})))"
 )
 _ANGLE = re.compile(
     r"\\.|`[^`\n]+`|\]\(<|\]: *<|<[^\s<>]{1,200}[:@][^\s<>]+>"  # these are the parser's to judge

@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator
 
-from talkport.cli.books.book import KEEPABLE, Book, Omissions
+from talkport.cli.books.book import KEEPABLE, Book, Kind, Omissions
 from talkport.cli.books.sentences import Sentence, list_sentences
 from talkport.cli.head_start import likely_seconds
 from talkport.console import say
@@ -46,7 +46,7 @@ def preview(book: Book, omissions: Omissions, options: SpeechOptions) -> Iterato
 
 
 def _left_out(omissions: Omissions) -> Iterator[str]:
-    by_kind = collections.defaultdict[str, list[str]](list)
+    by_kind = collections.defaultdict[Kind, list[str]](list)
     for kind, text in omissions.taken:
         by_kind[kind].append(" ".join(clean(text).split()))
     for kind, texts in by_kind.items():

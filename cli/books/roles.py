@@ -36,15 +36,14 @@ _KIND_OF_NAME = {name: kind for kind, group in _BY_NAME.items() for name in grou
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
 _PAGE_CLASS = re.compile(
-    r"(?i)(?:\b|_)(?:(?:page|pg|line|seiten?)[-_]?(?:num\w*|n[or]|break|mark\w*|zahl)?|pb|folio)\b"
+    r"(?i)(?:page|pg|line|seiten?)[-_]?(?:num\w*|n[or]|break|mark\w*|zahl)\b"
+    r"|(?<!\S)(?:page|pg|pb|folio)(?!\S)"
 )
 _NOTE_CLASS = re.compile(r"(?i)note[-_]?(?:ref|anchor|link)|fn[-_]?(?:anchor|ref)")
 _INITIAL_CLASS = re.compile(r"(?i)drop|initial|lettrine|versal")
-_ROMAN = r"(?=.)m{0,3}(?:c[md]|d?c{0,3})(?:x[cl]|l?x{0,3})(?:i[xv]|v?i{0,3})"
-_PAGE_NUMBER = regex.compile(
-    rf"\W*(?i:(?:p(?:ag?e?|g|ág|[aá]gina)?|s(?:eite)?|blz|стр|第)\W*)?"
-    rf"(?P<number>\d*[a-z]?|(?!I\Z)(?i:{_ROMAN}))\W*[页頁쪽]?\W*"
-)
+_PAGE_WORD = r"(?i:p(?:ag?e?|g|ág|[aá]gina)?|s(?:eite)?|blz|стр|第)(?:\W+|(?=\d))"  # noqa: RUF001
+_ROMAN = r"(?!I\Z)(?i:(?=[ivxl])(?:xl|l?x{0,3})(?:i[xv]|v?i{0,3}))"
+_PAGE_NUMBER = regex.compile(rf"\W*(?:{_PAGE_WORD})?(?P<number>\d+[a-z]?|{_ROMAN}) ?[页頁쪽]?\W*")
 PAGE_MARK = re.compile(r"\[(?:Pg|Page)\.? (?:\d+|[ivxlc]+)\]")  # in plain text
 _NOTE_MARK = regex.compile(r"\W*(?:\p{L}{0,8}\W?\d{1,4}[a-z]?|[a-z]|[ivx]+)?\W*")
 _INITIAL = regex.compile(r"\p{P}?[\p{L}\p{N}]\p{M}*")
@@ -93,17 +92,19 @@ class Role:
         found = not re.fullmatch(r"h\d", self.name) and _PAGE_NUMBER.fullmatch(text)
         if found and typed and re.search(r"\d", label):
             return found["number"] in re.findall(r"\w+", label)
-        return bool(found) and not (len(text) == 1 and text in "aeouy")
+        return bool(found)
 
     def is_note_mark(self, text: str, before: str) -> bool:
         """`before` is the character that it follows."""
         said_to_be = "noteref" in self.types or "backlink" in self.types
-        if said_to_be or _NOTE_CLASS.search(self.classes) or (self.is_link and before.isdigit()):
+        if said_to_be or _NOTE_CLASS.search(self.classes):
             return bool(_NOTE_MARK.fullmatch(text))
-        if not (self.is_link and _NOTE_MARK.fullmatch(text)):
+        if not self.is_link or "://" in self.attributes["href"] or not _NOTE_MARK.fullmatch(text):
             return False
-        is_name = sum(map(str.isupper, text)) > 1  # such as [HTML5]
-        return "footnote" in self.classes or (is_note_sign(text) and not is_name)
+        # Unlike "as [HTML5] says" and "by equation (2)".
+        is_word = sum(map(str.isupper, text)) > 1 or (before.isspace() and text[0] == "(")
+        is_sign = is_note_sign(text) and not is_word
+        return is_sign or before.isdigit() or "footnote" in self.classes
 
     @property
     def initial(self) -> str:

@@ -184,7 +184,7 @@ def test_pauses_and_pronunciations_apply_only_on_request(make, tmp_path):
 
 def test_a_dry_run_shows_what_would_be_said_and_needs_no_model(make, sentences, tmp_path):
     text = "# Test one\n\nHello ~~small~~ talkport.[^1]\n\n"
-        "# Test two\n\nYes. It works.\n\n[^1]: Thank you."
+    text += "# Test two\n\nYes. It works.\n\n[^1]: Thank you."
     (tmp_path / "say.txt").write_text("talkport = world\n")
     _, audio, said = sentences(text, "--pronounce", "say.txt")
     assert "left out: notes (8), deleted (5)" in said
