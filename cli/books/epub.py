@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import lzma
 import re
 import zipfile
 import zlib
@@ -21,7 +20,7 @@ from talkport.errors import InputError
 from talkport.runtime.text.cleaning import clean
 from talkport.warnings import warn
 
-_DAMAGE = zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError
+_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError
 _DAMAGED = "it is damaged, or is not an EPUB. Save or copy it again."
 _PARTS = "item", "itemref", "meta", "title", "creator"
 _LONGEST_CHAIN = 10  # of fallbacks, which may go round

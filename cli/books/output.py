@@ -97,7 +97,7 @@ class Output:
     def check_chapters(self, book: Book) -> None:
         """That their files replace no input, and no other book's."""
         labels = [_label(book, i) for i, chapter in enumerate(book.chapters) if chapter.blocks]
-        for pattern, written in self._sets():
+        for pattern, written in self._sets(book):
             paths = [_named(pattern, label) for label in labels]
             self.inputs.protect_from(*paths)
             written.check(path.name for path in paths)
@@ -109,7 +109,9 @@ class Output:
             tags = tagged.Tags(album | {"title": book.title}, [*chapters.values()], book.cover)
             self._write_part(recording, Segment("", 0, recording.duration), gain, tags)
             return
-        sets = [(w, {_named(p, _label(book, i)).name for i in chapters}) for p, w in self._sets()]
+        sets = [
+            (w, {_named(p, _label(book, i)).name for i in chapters}) for p, w in self._sets(book)
+        ]
         for written, names in sets:
             written.claim(names)
         for index, chapter in chapters.items():
@@ -119,9 +121,10 @@ class Output:
         for written, names in sets:
             written.settle(names, whole=all(chapter.blocks for chapter in book.chapters))
 
-    def _sets(self) -> list[tuple[Path, Written]]:
+    def _sets(self, book: Book) -> list[tuple[Path, Written]]:
+        """The title counts, as another book may be saved under the same document's name."""
         patterns = [p for p in (self.audio, self.subtitles) if p and CHAPTER in p.name]
-        return [(p, Written(p.parent, self.sources, p.name)) for p in patterns]
+        return [(p, Written(p.parent, self.sources, f"{p.name} {book.title}")) for p in patterns]
 
     def _gain(self, recording: Recording) -> float | None:
         if self.loudness is None:

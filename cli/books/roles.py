@@ -41,7 +41,7 @@ _PAGE_CLASS = re.compile(
 )
 _NOTE_CLASS = re.compile(r"(?i)note[-_]?(?:ref|anchor|link)|fn[-_]?(?:anchor|ref)")
 _INITIAL_CLASS = re.compile(r"(?i)drop|initial|lettrine|versal")
-_PAGE_WORD = r"(?i:p(?:ag?e?|g|ág|[aá]gina)?|s(?:eite)?|blz|стр|第)(?:\W+|(?=\d))"  # noqa: RUF001
+_PAGE_WORD = r"(?i:p(?:ag?e?|g|ág|[aá]gina)?|s(?:eite)?|blz|стр|第)(?:\W+|(?=\d))"
 _ROMAN = r"(?!I\Z)(?i:(?=[ivxl])(?:xl|l?x{0,3})(?:i[xv]|v?i{0,3}))"
 _PAGE_NUMBER = regex.compile(rf"\W*(?:{_PAGE_WORD})?(?P<number>\d+[a-z]?|{_ROMAN}) ?[页頁쪽]?\W*")
 PAGE_MARK = re.compile(r"\[(?:Pg|Page)\.? (?:\d+|[ivxlc]+)\]")  # in plain text

@@ -17,15 +17,15 @@ RECORD = ".talkport-outputs"
 
 class _Entry(msgspec.Struct):
     sources: list[str]  # digests of paths
-    pattern: str = ""  # that its name came from
+    group: str = ""  # which the files of one set share
     sha256: str = ""
 
 
 class Written:
     """As one run sees it. A file is its own if it shares a source, such as the document."""
 
-    def __init__(self, folder: Path, sources: Iterable[Path | None], pattern: str = "") -> None:
-        self._folder, self._pattern = folder, pattern
+    def __init__(self, folder: Path, sources: Iterable[Path | None], group: str = "") -> None:
+        self._folder, self._group = folder, group
         real = [path.resolve() for path in sources if path and (path.is_file() or path.is_dir())]
         self._sources = [_digest(s) for path in real for s in _spellings(path, folder.resolve())]
 
@@ -42,7 +42,7 @@ class Written:
         """Before they are written."""
         with self._changing() as entries:
             self.check(names)
-            entries |= dict.fromkeys(names, _Entry(self._sources, self._pattern))
+            entries |= dict.fromkeys(names, _Entry(self._sources, self._group))
 
     def settle(self, names: Collection[str], *, whole: bool) -> None:
         """After they are. A `whole` set replaces the one before, except for changed files."""
@@ -50,7 +50,7 @@ class Written:
             for name in entries.keys() & names:
                 entries[name].sha256 = _contents(self._folder / name)
             for name in entries.keys() - names if whole else ():
-                if entries[name].pattern == self._pattern and self._owns(entries[name]):
+                if entries[name].group == self._group and self._owns(entries[name]):
                     self._remove(name, entries.pop(name).sha256, names)
 
     def _remove(self, name: str, sha256: str, others: Collection[str]) -> None:
