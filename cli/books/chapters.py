@@ -1,6 +1,7 @@
 """Finds a book's chapters by its headings, and the book itself within its licence."""
 
 import collections
+import unicodedata
 from collections.abc import Iterable
 
 import regex
@@ -29,7 +30,7 @@ _GUTENBERG = regex.compile(
 
 def is_heading(line: str) -> bool:
     """Such as "Chapter 3", in any of the models' languages."""
-    return bool(_HEADING.fullmatch(line))
+    return bool(len(line) < 200 and _HEADING.fullmatch(unicodedata.normalize("NFC", line)))
 
 
 def by_headings(blocks: list[Block]) -> Book:

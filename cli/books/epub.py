@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import itertools
 import re
 import zipfile
@@ -35,6 +36,10 @@ def read_epub(path: Path, omissions: Omissions, encoding: str | None = None) -> 
             return _Epub(Archive(archive, encoding), omissions).book()
     except _DAMAGE as error:
         raise InputError(_DAMAGED) from error
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # an entry is said to lie before the file's start
+            raise InputError(_DAMAGED) from error
+        raise
 
 
 class _Epub:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Blocks = Callable[[], Iterable[Array]]  # the same audio, each time that it is called
 
 _CEILING = 10 ** (-3.1 / 20)  # audiobook stores want peaks below -3 dB
-_OVERSAMPLING = 4  # as in the standard's annex 2
+_OVERSAMPLING = 8  # at 24 kHz, the rate at which the standard's annex 2 finds true peaks
 _GATE = -70.0  # LUFS; what the standard gives for silence
 _CLOSE_ENOUGH, _ROUNDS = 0.2, 4
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import unicodedata
 from collections.abc import Iterable, Iterator
 
 from talkport.cli.books.book import KEEPABLE, Book, Kind, Omissions
@@ -69,7 +70,8 @@ def say_omissions(omissions: Omissions) -> None:
 
 def _seconds(sentence: Sentence) -> float:
     """`likely_seconds` allows for the pause after a full stop."""
-    return likely_seconds(sentence.segments[0]) + max(sentence.pauses[0] - SENTENCE, 0)
+    text = unicodedata.normalize("NFC", sentence.segments[0])
+    return likely_seconds(text) + max(sentence.pauses[0] - SENTENCE, 0)
 
 
 def _clock(seconds: float) -> str:

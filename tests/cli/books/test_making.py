@@ -295,7 +295,7 @@ def test_loudness_reaches_its_target_with_no_high_peak(sentences, target):
     _, audio, _ = sentences(TEXT, "--loudness", target)
     scaled = (audio / 32768).astype(np.float32)
     assert loudness.measure([scaled], 24000) == pytest.approx(target, abs=0.5)
-    assert np.abs(scaled).max() < 10 ** (-3 / 20)
+    assert np.abs(scipy.signal.resample(scaled, 8 * len(scaled))).max() < 10 ** (-3 / 20)
     assert np.corrcoef(plain, audio)[0, 1] > 0.9  # of the same length, and not moved
 
 

@@ -234,7 +234,7 @@ HEADINGS = [
     *("제1장 출발", "제 3 화", "Глава 1", "Первая глава", "Эпилог"),
     *("Kapitel 1", "Erstes Kapitel", "2. Kapitel: Der Weg", "Chapitre premier"),
     *("CHAPITRE II : Le départ", "Capítulo 1", "Primeiro capítulo", "CAPITULO PRIMERO"),
-    "Capitolo I. Il viaggio",
+    *("Capitolo I. Il viaggio", "Capi\u0301tulo 2"),
 ]
 LONG = "It was a long road, and they walked along it for all of that day and the next."
 
