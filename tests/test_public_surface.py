@@ -53,7 +53,7 @@ COMMANDS = {
     "--top-k --top-p --repetition-penalty --predictor-temperature --predictor-top-k "
     "--predictor-top-p --greedy --max-frames --save-codes --raw --text-timeout --threads --device "
     "--version --speed --plain --subtitles --project --retake --pauses --pronounce --loudness "
-    "--bitrate --title --author --cover --normalize --fresh-voice",
+    "--bitrate --title --author --cover --normalize --fresh-voice --chapters --keep --dry-run",
 }
 COMMANDS["speak"] = COMMANDS["tts-run"]
 

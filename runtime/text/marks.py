@@ -45,6 +45,7 @@ def mark_seconds(duration: str) -> float:
         return 1.0
     if given := _DURATION.fullmatch(duration):
         unit = 1000 if (given[2] or "").lower() == "ms" else 1
+        unit = 1 if re.fullmatch(r"[1-9]\d?[.,]\d{3}", given[1]) else unit  # 1,500ms is 1.5 s
         if (seconds := float(given[1].replace(",", ".")) / unit) <= _LONGEST:
             return seconds
     raise InputError(

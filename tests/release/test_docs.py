@@ -246,6 +246,12 @@ def test_a_project_speaks_all_then_a_retake_then_nothing(lines):
     assert seconds_in("01 Test.mp3") == pytest.approx(seconds_in("book.m4b"), abs=0.2)
 
 
+@runs("tts-run -f book.epub .*--dry-run")
+def test_a_dry_run_prints_the_book(example):
+    write_epub(Path("book.epub"), {BOOK[0]: BOOK[1]})
+    assert f"2  {BOOK[1]}" in execute(example).stdout.decode()
+
+
 @runs("talkport bench ")
 def test_bench_reports_on_many_streams(example, tts):
     assert b"Underruns" in execute(f"{example} --frames=4").stdout  # fewer only to save time

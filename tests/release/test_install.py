@@ -140,7 +140,7 @@ def test_every_extra_for_users_includes_full():
 def test_the_bare_install_is_small_and_asks_for_a_back_end(light):
     assert light.bare_bytes < MOST_BARE_BYTES
     assert "[cpu] extra" in error_line(light.bare_speech)
-    assert not any(map(light.has, ["av", "bs4", "chardet", "markdown_it", "rich", "soundfile"]))
+    assert not any(map(light.has, ["av", "chardet", "lxml", "markdown_it", "rich", "soundfile"]))
 
 
 def test_the_light_install_speaks_on_the_kernels_and_on_a_terminal(light, bundles):
