@@ -59,7 +59,8 @@ COMMANDS = {
     "--top-k --top-p --repetition-penalty --predictor-temperature --predictor-top-k "
     "--predictor-top-p --greedy --max-frames --save-codes --raw --text-timeout --threads --device "
     "--version --speed --plain --subtitles --project --retake --pauses --pronounce --loudness "
-    "--bitrate --title --author --cover --normalize --fresh-voice --word-times --aligner",
+    "--bitrate --title --author --cover --normalize --fresh-voice --word-times --aligner "
+    "--chapters --keep --dry-run",
     "eval": "BUNDLES --sentences --encoding --seeds --max-wer --report --json --recognizer "
     "--speaker-model --similar-to --judge-device --threads --device "
     + " ".join(f"--{name.replace('_', '-')}" for name in SAMPLING.split())

@@ -30,14 +30,14 @@ def write_subtitles(path: Path, cues: Iterable[tuple[int, Cue]]) -> None:
     with atomic_file(path) as file:
         file.write(b"WEBVTT\n\n" if web else b"")
         for number, cue in cues if web else cues_by_word(cues):
-            times = f"{_time(cue.start)} --> {_time(cue.end)}"
+            times = f"{timestamp(cue.start)} --> {timestamp(cue.end)}"
             times, text = (times.replace(",", "."), _webvtt(cue)) if web else (times, _subrip(cue))
             file.write(f"{number}\n{times}\n{text}\n\n".encode())
 
 
 def _webvtt(cue: Cue) -> str:
     speaker = html.escape(" ".join(cue.speaker.split()), quote=False)
-    return f"<v {speaker}>" * bool(speaker) + stamped(_wrapped(cue.text), cue, _time)
+    return f"<v {speaker}>" * bool(speaker) + stamped(_wrapped(cue.text), cue, timestamp)
 
 
 def _subrip(cue: Cue) -> str:
@@ -50,6 +50,6 @@ def _wrapped(text: str) -> str:
     return textwrap.fill(text, _COLUMNS, break_on_hyphens=False)
 
 
-def _time(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     ms = round(seconds * 1000)
     return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02},{ms % 1000:03}"

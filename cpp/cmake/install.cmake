@@ -18,14 +18,17 @@ if(NOT WIN32)  # where these files only stand for the DLLs
   foreach(file IN LISTS TALKPORT_LINKED_FILES)
     get_filename_component(folder "${file}" DIRECTORY)
     if(NOT folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
-      # Those that a distribution such as conda-forge keeps beside them come too.
-      file(GLOB runtimes "${folder}/libstdc++.so" "${folder}/libgcc_s.so.1" "${folder}/libgomp.so.1"
-        "${folder}/libonnxruntime_providers_*.so")
-      list(APPEND copied "${file}" ${runtimes})
+      # It comes under all of its names, with what a distribution such as conda-forge keeps beside it.
+      get_filename_component(name "${file}" NAME_WE)
+      foreach(name IN ITEMS ${name} libstdc++ libgcc_s libgomp libonnxruntime_providers_*)
+        file(GLOB names "${folder}/${name}.so*" "${folder}/${name}.*dylib")
+        list(APPEND copied ${names})
+      endforeach()
     endif()
   endforeach()
 endif()
 list(REMOVE_DUPLICATES copied)
+list(FILTER copied EXCLUDE REGEX "/libgcc_s\\.so$|\\.py$")  # scripts, for the linker and for gdb
 foreach(file IN LISTS copied)
   install(CODE "file(INSTALL \"${file}\" FOLLOW_SYMLINK_CHAIN
     DESTINATION \"\${CMAKE_INSTALL_PREFIX}/${private}\")")
