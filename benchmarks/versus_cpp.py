@@ -62,9 +62,9 @@ def print_table(results: dict[str, list[dict[str, Any]]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle", type=Path)
-    parser.add_argument("--paragraphs", type=int, default=6)
+    parser.add_argument("--paragraphs", type=int, default=4)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--python-only", action="store_true", help="one run, as JSON")
     arguments = parser.parse_args()
     bundle, paragraphs, threads = arguments.bundle, arguments.paragraphs, arguments.threads

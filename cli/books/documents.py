@@ -10,6 +10,7 @@ from talkport.cli.books.roles import PAGE_MARK
 from talkport.cli.books.wrapping import unwrap
 from talkport.runtime.text.cleaning import clean
 from talkport.runtime.text.markdown import MarkdownStripper
+from talkport.runtime.text.markup import without_markup
 
 
 def read_markdown(text: str, omissions: Omissions) -> Book:
@@ -32,7 +33,7 @@ def read_html(text: str, omissions: Omissions) -> Book:
 def read_plain(text: str, *, markdown: bool) -> Book:
     """A line such as "Chapter 3" is a heading, and with `markdown` so is "# The Road"."""
     blocks = []
-    for paragraph in re.split(r"\n\s*\n", unwrap(text)):
+    for paragraph in re.split(r"\n\s*\n", unwrap(without_markup(text) if markdown else text)):
         marks = re.match(r" *(#{1,6}) ", paragraph) if markdown else None
         spoken = MarkdownStripper().feed(paragraph, last=True) if markdown else paragraph
         for place, line in enumerate(filter(None, clean(spoken).split("\n"))):
