@@ -41,12 +41,14 @@ void audio_callback(Ring& ring, float* output, size_t count) {
   std::fill(output + ring.read(output, count), output + count, 0.f);
 }
 
-// `stream.cancel()`, from any thread, ends this.
-void fill(Ring& ring, talkport::Stream& stream) {
+// To stop early, from any thread, clear `playing` and call `stream.cancel()`.
+void fill(Ring& ring, talkport::Stream& stream, const std::atomic<bool>& playing) {
   while (const talkport_chunk* chunk = stream.read()) {
-    for (size_t done = 0;
-         (done += ring.write(chunk->audio + done, chunk->samples - done)) < chunk->samples;)
+    size_t done = ring.write(chunk->audio, chunk->samples);
+    while (done < chunk->samples && playing) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      done += ring.write(chunk->audio + done, chunk->samples - done);
+    }
   }
 }
 
@@ -57,7 +59,8 @@ int main(int count, char** arguments) try {
   options.seed = 1;
   talkport::Stream stream = model.open(arguments[2], options);
   static Ring ring;
-  auto filling = std::async(std::launch::async, [&] { fill(ring, stream); });
+  std::atomic<bool> playing{true};
+  auto filling = std::async(std::launch::async, [&] { fill(ring, stream, playing); });
 
   // In place of a device, this asks for 10 ms at a time.
   std::vector<float> block(model.sample_rate() / 100);

@@ -165,8 +165,9 @@ typedef enum talkport_finish {
   TALKPORT_FINISH_RANGE = 0x7fffffff /* never returned: it fixes the type's size */
 } talkport_finish;
 
-/* Speaks a `text` of any length, and returns after the last chunk. Bad input fails before the
- * first. `options` and `finish` may be NULL. The model stays usable whatever the status. */
+/* Speaks a `text` of up to 16 million characters, and returns after the last chunk. Bad input fails
+ * before the first. `options` and `finish` may be NULL. The model stays usable whatever the status.
+ */
 TALKPORT_API talkport_status talkport_speak(talkport_model* model, const char* text,
                                             const talkport_speak_options* options,
                                             talkport_chunk_callback on_chunk, void* user,
@@ -185,7 +186,8 @@ TALKPORT_API talkport_status talkport_stream_open(talkport_model* model, const c
                                                   talkport_stream** stream);
 
 /* `size` more bytes of the text, cut anywhere, even inside a character. They need no zero byte.
- * What the model cannot say fails a read, after the speech before it. */
+ * What the model cannot say fails a later read, and the sentences just before it may go unspoken.
+ */
 TALKPORT_API talkport_status talkport_stream_add_text(talkport_stream* stream, const char* text,
                                                       size_t size);
 

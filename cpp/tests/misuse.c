@@ -157,6 +157,7 @@ static void bad_streams(void) {
   EXPECT(talkport_stream_read(stream, 2, &chunk, NULL) == TALKPORT_NEED_TEXT && !chunk);
   EXPECT(talkport_stream_add_text(stream, "Hi \xe4", 4) == TALKPORT_OK);
   REFUSED(talkport_stream_add_text(stream, "no", 2), "not valid UTF-8");
+  EXPECT(talkport_stream_add_text(stream, "\xe4", 1) == TALKPORT_OK);
   EXPECT(talkport_stream_add_text(stream, "\xbd\xa0\xe5", 3) == TALKPORT_OK);
   REFUSED(talkport_stream_finish(stream), "ends inside a character");
   REFUSED(talkport_stream_add_text(stream, "a", 1), "is finished");

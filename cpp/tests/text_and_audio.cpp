@@ -39,8 +39,9 @@ std::string split(const Json& job) {
     parts += parts.empty() ? "[" : ", [";
     parts += Json::quote(text) + ", " + (pause ? tp::join({*pause}) : "null") + "]";
   }
-  const double idle =
-      tp::Segmenter(options).idle_timeout(tp::last_characters(*fragments.back(), 100));
+  std::string all;
+  for (const auto& fragment : fragments) all += fragment.value_or("");
+  const double idle = tp::Segmenter(options).idle_timeout(tp::last_characters(all, 100));
   return "\"parts\": [" + parts + tp::join({"], \"idle\": ", std::min(idle, 99.0)});
 }
 

@@ -34,7 +34,8 @@ BASE = "qwen3-tts-base"
 TABLE_AS_TOKENIZER = {"tokenizer": "text_table.npy", "table": "text_table.npy"}
 TEXT_TO_FUZZ = (
     ' He\u0301llo, [世界] (🙂): 한글\x1b[0m,\r\n# Dr. No said, "Why?" *cough* Anna-\nLee, 3.5:\n\n'
-    "- **[a](b.c)**, <think>x</think> <b>$\\frac{1}{2}$</b>, &amp; ~~no~~ |天气很好。你去吗？ in\xad\nto"
+    "- **[a](b.c)**, <think>x</think> <b>$\\frac{1}{2}$</b>, &amp; ~~no~~ "
+    "|天气很好。你去吗？ in\xad\nto"
 )
 speak = functools.partial(
     probe, "speak", build=SANITIZED, text="Hi.", seed="1", top_k=5, max_frames=3

@@ -124,11 +124,18 @@ def test_a_cut_segment_is_tried_again(bundles, compare):
     assert [speech["finish"] for speech in compare(bundles(BASE), jobs)] == ["budget", "stop"]
 
 
-def test_what_cannot_be_said_fails_after_the_speech_before_it(bundles):
+def test_what_cannot_be_said_is_refused_whole_or_live(bundles):
     job = {"bundle": bundles("demo"), "raw": False}
     whole, live = probe("speak", [{"text": "Hello xylophone"}, {"fragments": ["xylo"]}], **job)
     check_refused(whole, INPUT_ERROR, "cannot say 'xylophone'. It knows only: zero")
     check_refused(live, INPUT_ERROR, "cannot say 'xylo'")
+
+
+def test_a_long_fragment_is_read_only_as_far_as_it_is_spoken(bundles):
+    """Or a cancel would wait for all of it. The word at its end would fail the stream."""
+    job = {"fragments": ["Hello world.\n\n" * 500 + "xylophone "], "cancel": True, "raw": False}
+    (answer,) = probe("speak", [job], bundle=bundles("demo"))
+    assert (answer["status"], answer["finish"], len(answer["codes"]) > 0) == (OK, 0, True)
 
 
 def test_two_streams_chunks_interleave(bundles):

@@ -32,7 +32,7 @@ def in_python(fragments, language, longest, streamed=False, by_sentence=False, p
         tags = Tags(dict.fromkeys(TAGS, (1,)))
         splitter = Splitter(inbox if live else fragments[0], segmenter, tags, markdown=not plain)
         parts = list(iter(lambda: splitter.next(eager=live and streamed), None))
-    idle = min(segmenter.idle_timeout(fragments[-1][-100:]), 99)
+    idle = min(segmenter.idle_timeout("".join(filter(None, fragments))[-100:]), 99)
     return joined([part.text, part.pause] for part in parts), idle
 
 
@@ -64,6 +64,18 @@ def test_every_language_is_cut_at_its_sentences(language):
     jobs = whole_and_live(text, language=language, longest=60, by_sentence=True, tags=[])
     for answer in probe("split", jobs, SANITIZED):
         assert [said for said, _ in answer["parts"]] == sentences
+
+
+def test_an_abbreviation_inside_brackets_or_quotes_ends_no_sentence():
+    texts = (
+        "See it (p. 57) now.",
+        "Ask (J. Smith) now.",
+        "He said 'Mr. Smith' then.",
+        "So (c. 1845).",
+    )
+    jobs = [{"fragments": [text]} for text in texts]
+    answers = probe("split", jobs, SANITIZED, language="en", longest=99, by_sentence=True, tags=[])
+    assert [answer["parts"] for answer in answers] == [[[text, 0.7]] for text in texts]
 
 
 def test_a_chatbots_text():

@@ -48,8 +48,7 @@ Pipeline::Pipeline(Model& model, const char* text, Inbox& inbox,
       plan_(options, model.manifest(), model.warn),
       listener_(std::move(listener)),
       segments_(model.prompter, model.prompter.script(options, voice, !text, model.warn), text,
-                inbox, options_,
-                [this](const std::string& warning) { warnings_.push_back(warning); }),
+                inbox, options_, model.warn),
       pauses_(model.manifest().audio.sample_rate) {
   listener_->patient = options.retry;
   if (const auto& cloning = model.manifest().cloning; !voice && cloning && cloning->speaker_vector)
@@ -57,7 +56,6 @@ Pipeline::Pipeline(Model& model, const char* text, Inbox& inbox,
 }
 
 Pipeline::Progress Pipeline::advance(Chunk& chunk) {
-  for (const std::string& warning : std::exchange(warnings_, {})) model_.warn(warning);
   if (ended_) return Progress::kEnded;
   if (!request_) {
     const double pause = segments_.current().pause.value_or(0), speed = options_.speed;
@@ -111,13 +109,16 @@ std::shared_ptr<Request> Pipeline::new_request(const Script& script, int64_t num
 
 // Gives the open request the text that has come for it.
 void Pipeline::feed() {
-  if (segments_.current().pause) return;
-  const Model::Turn turn(model_);
-  while (request_->wants_text()) {
-    const auto more = segments_.more_text();
+  const auto wants_text = [this] {
+    const Model::Turn turn(model_);
+    return request_->wants_text();
+  };
+  while (!segments_.current().pause && wants_text()) {
+    const auto more = segments_.more_text();  // out of turn, as a long fragment takes its time
     if (!more) break;
-    request_->add_text(model_.prompter.embed(more->text), kBudgetPace.seconds(more->text),
-                       more->pause.has_value());
+    const Floats words = model_.prompter.embed(more->text);
+    const Model::Turn turn(model_);
+    request_->add_text(words, kBudgetPace.seconds(more->text), more->pause.has_value());
   }
 }
 

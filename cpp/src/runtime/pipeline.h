@@ -46,7 +46,6 @@ class Pipeline {
   const talkport_speak_options options_;  // whose pointers do not last
   const SamplingPlan plan_;
   const std::shared_ptr<Listener> listener_;
-  Names warnings_;  // about the text, which is read in a turn, where no callback should run
   SegmentQueue segments_;
   Pauses pauses_;
 

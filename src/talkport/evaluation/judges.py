@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,19 +33,32 @@ class Recognizer:
     def transcribe(self, audio: Array, sample_rate: int, language: str | None = None) -> str:
         """Without a `language`, Whisper guesses it."""
         audio = resample(audio, sample_rate, self._rate)
-        if not audio.any():  # in which Whisper would hear a "Thank you."
-            return ""
+        settings = self._settings(language)
         if (key := (hashlib.sha256(audio.tobytes()).digest(), language)) not in self._heard:
             with quietly():
-                self._heard[key] = self._pipeline(audio, **self._settings(audio, language))["text"]
-        return self._heard[key].strip()
+                heard = (self._pipeline(part, **settings)["text"] for part in self._parts(audio))
+                self._heard[key] = " ".join(text.strip() for text in heard)
+        return self._heard[key]
 
-    def _settings(self, audio: Array, language: str | None) -> dict[str, Any]:
+    def _parts(self, audio: Array) -> Iterator[Array]:
+        """Whisper hears 30 s at once, and left to itself it loses a word where that ends.
+
+        So longer audio is cut where it is quietest. Silence is left out, as it would hear thanks.
+        """
+        window, gap = getattr(self._features, "n_samples", len(audio)), self._rate // 5
+        while len(audio) > window:
+            first = window // 2
+            energy = np.cumsum(np.square(audio[first:window], dtype=np.float64))
+            cut = first + int(np.argmin(energy[gap:] - energy[:-gap])) + gap // 2
+            part, audio = audio[:cut], audio[cut:]
+            yield from [part] if part.any() else []
+        yield from [audio] if audio.any() else []
+
+    def _settings(self, language: str | None) -> dict[str, Any]:
         model = self._pipeline.model
         if model.config.model_type != "whisper":
             return {}
-        # It needs its timestamps to go on after the first 30 s.
-        settings = {"num_beams": 1, "return_timestamps": len(audio) > self._features.n_samples}
+        settings = {"num_beams": 1}
         code = language_code(language or "auto")
         if f"<|{code}|>" in (getattr(model.generation_config, "lang_to_id", None) or ()):
             return settings | {"language": code, "task": "transcribe"}

@@ -43,6 +43,7 @@ Request::Request(const Manifest& manifest, Prompt given, SamplingPlan sampling, 
 }
 
 void Request::add_text(const Floats& words, double seconds, bool last) {
+  if (all_sampled()) return;  // it was cut short meanwhile, and must stay so
   append(prompt.words, words);
   if (last) append(prompt.words, closing_);
   prompt.seconds += seconds;

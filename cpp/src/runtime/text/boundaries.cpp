@@ -50,7 +50,8 @@ bool stop_is_full(std::string_view before, std::string_view language, std::strin
   static const Pattern ordinal(
       R"((?i)\b(?:am|im|vom|zum|zur|beim|ins|ab|bis|zu|und|d(?:er|ie|as|en|em|es))"
       R"(|(?:[dkms]?ein|ihr|unser|jed|dies)(?:e[mnrs]?)?) [0-9]{1,3}\z)");
-  static const Pattern last_word(R"((?<![\p{L}\p{N}'\x{2019}])[\p{L}\p{N}][\p{L}\p{N}.]*\z)");
+  static const Pattern last_word(
+      R"((?<![\p{L}\p{N}]|[\p{L}\p{N}]['\x{2019}])[\p{L}\p{N}][\p{L}\p{N}.]*\z)");
   if (initial_or_item.occurs_in(before)) return false;
   if ((language.empty() || language == "de") && ordinal.occurs_in(before)) return false;
   const Match word = last_word.search(before);

@@ -10,6 +10,12 @@
 
 namespace tp {
 
+namespace {
+
+constexpr size_t kLongestItem = 1024;  // characters, so that a reader can stop between two
+
+}  // namespace
+
 double Inbox::now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
@@ -18,12 +24,18 @@ void Inbox::add_text(std::string_view bytes) {
   const std::lock_guard lock(mutex_);
   if (finished_) throw input_error({"This stream's text is finished. Open another to say more."});
   // No character has more than 4 bytes, so this much is enough to be refused.
-  const std::string joined = cut_character_ + std::string(bytes.substr(0, 4 * kMaxCharacters + 8));
+  const std::string joined =
+      std::exchange(cut_character_, {}) + std::string(bytes.substr(0, 4 * kMaxCharacters + 8));
   const size_t whole = joined.size() - cut_character_size(joined);
-  std::string text = check_text(std::string_view(joined).substr(0, whole), "text", kMaxCharacters);
+  const std::string text =
+      check_text(std::string_view(joined).substr(0, whole), "text", kMaxCharacters);
   cut_character_ = joined.substr(whole);
   if (!is_blank(text)) wanted_at_.reset();
-  if (!text.empty()) put({Item::kText, std::move(text)});
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view part = first_characters(rest, kLongestItem);
+    put({Item::kText, std::string(part)});
+    rest.remove_prefix(part.size());
+  }
 }
 
 void Inbox::flush() {
@@ -43,6 +55,11 @@ void Inbox::close() {
   const std::lock_guard lock(mutex_);
   closed_ = true;
   changed_.notify_all();
+}
+
+bool Inbox::closed() const {
+  const std::lock_guard lock(mutex_);
+  return closed_;
 }
 
 bool Inbox::empty() const {

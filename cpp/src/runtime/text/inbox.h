@@ -18,12 +18,14 @@ class Inbox {
 
   static double now();  // in seconds, on a steady clock
 
-  // Bytes that may end inside a character. If they are not UTF-8, this throws and adds none.
+  // Bytes that may end inside a character. If they are not UTF-8, this throws, and adds
+  // neither them nor the start of a character that they should have ended.
   void add_text(std::string_view bytes);
   void flush();
   void finish();
   void close();  // nothing more is kept, and nobody waits
 
+  bool closed() const;
   bool empty() const;
   std::optional<Item> take();
   // False if there is still nothing to take at the `deadline`. Once the reader has gone without

@@ -63,7 +63,7 @@ std::string language_code(std::string_view given) {
 }
 
 bool is_abbreviation(std::string_view word, std::string_view code) {
-  static const Pattern initials(R"(\p{LC}(?:\.\p{LC})+)");
+  static const Pattern initials(R"(\p{LC}(?:\.\p{LC})*)");
   const std::string folded = fold_case(word);
   for (const Language& language : kLanguages) {
     const bool counts =

@@ -35,7 +35,7 @@ std::optional<TextSegment> Splitter::next(bool eager) {
 std::optional<TextSegment> Splitter::next_early() { return next_segment(false); }
 
 std::optional<TextSegment> Splitter::next_segment(bool eager) {
-  while (!exhausted()) {
+  while (!exhausted() && !inbox_.closed()) {
     if (auto segment = segmenter_.next(eager)) {
       segment->text = std::exchange(held_, {}) + shield_.restore(segment->text);
       // Each part is tokenised by itself, so those that a tag runs across are joined.

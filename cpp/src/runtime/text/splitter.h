@@ -30,7 +30,8 @@ class Splitter {
   void read_whole(std::string_view text);  // in place of the inbox, and a fault is thrown at once
   bool exhausted() const { return segmenter_.exhausted(); }
   double idle_timeout() const { return segmenter_.idle_timeout(recent_); }
-  // The rest of the open segment or, if `eager`, what is sure of it. None if it must wait.
+  // The rest of the open segment or, if `eager`, what is sure of it. None if it must wait, or
+  // the inbox is closed.
   std::optional<TextSegment> next(bool eager);
   std::optional<TextSegment> next_early();  // a whole one, and no fault is thrown
 
