@@ -159,7 +159,9 @@ class TritonPythonModel:
     def _open_stream(self, speech: _Speech) -> Stream:
         status = self._tts.status()
         # The stream would say so too, but only at its first read, which Triton does not count.
-        others = min(len(self._open) - 1, status.rows_held + status.queued)
+        # Nor does it know of those who are still opening theirs, each perhaps with a clip to clone.
+        opening = sum(other.stream is None for other in self._open.copy() if other is not speech)
+        others = min(len(self._open) - 1, status.rows_held + status.queued + opening)
         if others >= status.rows + max(self._max_queue, 1):
             raise BusyError("All rows are in use, and the queue is full. Try again shortly.")
         options = read_options(speech.first, self._voices, self._tts.manifest.cloning)

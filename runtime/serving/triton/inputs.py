@@ -1,6 +1,5 @@
 """From a request's tensors to its text and options."""
 
-import binascii
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 from talkport.engines.manifest import Cloning
 from talkport.errors import InputError
 from talkport.runtime.audio.clips import Clip, decode_clip
+from talkport.runtime.data_urls import is_data_url, read_data_url
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.serving.triton.config import INPUTS, LONGEST_TEXT_TIMEOUT
 from talkport.runtime.serving.triton.voices import NamedVoices
@@ -76,11 +76,8 @@ def read_options(request: Request, voices: NamedVoices, cloning: Cloning | None)
 def _clip(data: bytes, cloning: Cloning | None) -> Clip:
     if not cloning:
         raise InputError(CANNOT_CLONE)
-    if data.startswith(b"data:"):  # JSON cannot hold a file's bytes
-        try:
-            data = binascii.a2b_base64(data.partition(b";base64,")[2])
-        except binascii.Error:
-            raise InputError("ref_audio is a data URL, but its base64 is damaged.") from None
+    if is_data_url(url := data.decode("latin-1")):  # JSON cannot hold a file's bytes
+        data = read_data_url(url, "ref_audio")
     longest = cloning.max_samples / cloning.sample_rate
     return decode_clip(data, "ref_audio", longest, _MOST_CLIP_VALUES)
 

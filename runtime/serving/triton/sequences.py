@@ -10,6 +10,7 @@ from talkport.errors import InputError
 from talkport.runtime.serving.triton.inputs import Request
 
 CANCELLED = "The request was cancelled."
+_MOST_MEBIBYTES = 16  # of a live text, since Triton cannot make its client wait
 _REMEMBERED_SECONDS = 30  # after a speech, for the fragments that were already on their way
 
 
@@ -19,6 +20,7 @@ class Sequence:
     def __init__(self, first: Request) -> None:
         self._options = first.options
         self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
+        self._size = 0  # bytes of text
         self.takes_text = True
         self.cancellation: str | None = None  # the message for its client
         self.closed_at: float | None = None
@@ -30,6 +32,7 @@ class Sequence:
         elif not self.takes_text:
             raise InputError("This sequence has ended. Send sequence_start to begin another.")
         elif self.closed_at is None:
+            self._count(request)
             self._requests.put(request)
             if request.ends:
                 self._requests.put(None)
@@ -56,6 +59,12 @@ class Sequence:
                 raise InputError("text is not valid UTF-8. Encode it as UTF-8.") from error
             if request.inputs.get("flush"):
                 yield FLUSH
+
+    def _count(self, request: Request) -> None:
+        self._size += len(request.inputs.get("text", b""))
+        if self._size > _MOST_MEBIBYTES << 20 and not (request.starts and request.ends):
+            self.cancellation = f"The live text is over {_MOST_MEBIBYTES} MiB. Send it as several."
+            raise InputError(self.cancellation)
 
 
 class Sequences:

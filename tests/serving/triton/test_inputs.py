@@ -1,9 +1,13 @@
 """From requests to text and options. This needs no Triton."""
 
+import base64
+import io
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -35,6 +39,23 @@ def test_a_number_keeps_its_bits(number):
     assert np.float32(options.sampling.temperature) == number
 
 
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda data: b"DATA:audio/wav;BASE64," + base64.encodebytes(data),
+        lambda data: b"data:;base64," + base64.urlsafe_b64encode(data).rstrip(b"="),
+        lambda data: b"data:;base64," + base64.b64encode(data).replace(b"+", b"%2B"),
+    ],
+    ids=["capitals", "safe in URLs", "escaped"],
+)
+def test_a_data_url_gives_its_clip_however_it_is_spelled(spell):
+    samples = np.random.default_rng(0).integers(-9999, 9999, 4000, np.int16)
+    soundfile.write(file := io.BytesIO(), samples, 8000, format="WAV")
+    cloning = SimpleNamespace(max_samples=8000, sample_rate=8000)
+    audio, _ = read_options(Request({"ref_audio": spell(file.getvalue())}), None, cloning).ref_audio
+    np.testing.assert_array_equal(audio[:, 0], samples / 2**15)
+
+
 @given(st.lists(TEXTS, min_size=1, max_size=3), ENCODINGS, st.data())
 def test_interleaved_sequences_cut_at_any_byte_keep_their_own_text(texts, encoding, data):
     sequences, ids = Sequences(reachable=True), [1, "1", 2][: len(texts)]
@@ -55,6 +76,16 @@ def test_text_that_ends_inside_a_character_is_refused():
     sequences.take(fragment(text="ü".encode()[:1], ends=True))
     with pytest.raises(InputError, match="not valid UTF-8"):
         list(sequence)
+
+
+def test_text_past_the_limit_is_refused_as_it_comes_and_ends_its_speech():
+    sequences = Sequences(reachable=True)
+    sequence = sequences.take(fragment(starts=True, text=b"a" * 2**23))
+    sequences.take(fragment(text=b"a" * 2**23))
+    assert sequence.cancellation is None
+    with pytest.raises(InputError, match="over 16 MiB"):
+        sequences.take(fragment(text=b"a"))
+    assert "over 16 MiB" in sequence.cancellation
 
 
 def test_an_id_is_free_after_its_end_while_its_speech_goes_on():

@@ -305,6 +305,24 @@ def test_a_clip_is_cloned_from_its_bytes_and_never_from_a_path(server, bundles, 
         assert error.startswith("ref_audio ")
 
 
+def test_clips_that_wait_to_be_cloned_count_towards_the_queue(server, bundles, tmp_path):
+    write_repository(bundles("qwen3-tts-base"), server.repository, "--name=slow", "--max-queue=1")
+    (server.repository / "slow" / "1" / "model.py").write_text(
+        f"import sys\nsys.path.append({str(ROOT)!r})\n"
+        "from tests.serving.triton.slow_cloning_model import TritonPythonModel\n"
+    )
+    assert load(server, "slow") is None
+    soundfile.write(clip := tmp_path / "me.wav", make_clip(12000, 24000)[0].T, 24000)
+    request = SHORT | {"ref_audio": clip.read_bytes()}
+    try:
+        waiting = [Call(server, "slow", **request) for _ in range(ROWS + 1)]
+        eventually(lambda: server.total("slow", "open_requests") == len(waiting))
+        assert "the queue is full" in Call(server, "slow", **request).answer().error
+    finally:
+        (server.repository / "slow" / "go").touch()
+    assert [call.answer().reasons for call in waiting] == [["max_frames"]] * len(waiting)
+
+
 def test_higgs_v3_speaks_tagged_text_in_a_saved_voice(server, bundles, tmp_path):
     folder, request = bundles("higgs-v3-tiny"), SHORT | {"text": "<|emotion:anger|>Hello there."}
     voice = save_voice(folder, tmp_path / "me.voice")
