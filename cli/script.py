@@ -57,8 +57,7 @@ class Script:
             self.inputs.add(self._path(given))  # even of a row that fails
         for number, row in enumerate(self.rows, 1):
             try:
-                if row.problem or "text" not in row.fields:
-                    raise InputError(row.problem or "It has no text.")
+                cell(row, "text")
                 plans.append(plan_row(row, number))
             except (TalkportError, OSError) as error:
                 plans.append(error)
@@ -111,6 +110,8 @@ class Script:
 
 
 def cell(row: Row, name: str) -> str:
+    if row.problem or name not in row.fields:
+        raise InputError(row.problem or f"It has no {name}.")
     value = row.fields[name]
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         kind = "dict" if isinstance(value, tuple) else type(value).__name__

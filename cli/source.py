@@ -1,4 +1,4 @@
-"""What `tts-run` is to speak: an argument, a text file, a document, or a pipe."""
+"""What `tts-run` is to speak: an argument, a text file, a document, a pipe or a batch."""
 
 import contextlib
 import os
@@ -8,11 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from talkport.cli.books import documents
-from talkport.cli.books.book import KEEPABLE, Book, Omissions
+from talkport.cli.books.asides import with_kept_asides
+from talkport.cli.books.book import KEEPABLE, Book, Chapter, Omissions
 from talkport.cli.books.epub import read_epub
 from talkport.cli.books.markup import encoding_of
 from talkport.cli.books.wrapping import unwrap
-from talkport.cli.text_input import Pipe, read_bytes
+from talkport.cli.rows import Row, read_rows
+from talkport.cli.script import cell
+from talkport.cli.text_input import Pipe, read_bytes, read_file
 from talkport.errors import InputError
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.checks import EMPTY, check_text
@@ -80,16 +83,47 @@ def read_source(
     encoding: str | None,
     options: SpeechOptions,
     omissions: Omissions,
+    *,
+    live: bool = False,
 ) -> Source:
+    """Only if it may be `live` is a pipe's end not waited for."""
     if files and str(files[0]) != "-":
         return _from_file(files[0], encoding, options, omissions)
     if text is None or text == "-":
-        if not (pipe := Pipe(encoding)).has_ended(_PIPE_WAIT_SECONDS):
+        pipe = Pipe(encoding)
+        if live and not pipe.has_ended(_PIPE_WAIT_SECONDS):
             return Source(pipe)
         text = "".join(pipe.fragments())
     elif "." in text and os.path.isfile(text):  # noqa: PTH113, as `Path` raises for a long text
         warn(f"Speaking the name {text}. To speak what that file holds, give -f {text}.")
-    return Source(_checked(text))
+    return Source(_with_kept(_checked(text), options, omissions))
+
+
+def read_batch(
+    path: Path, encoding: str | None, options: SpeechOptions, omissions: Omissions
+) -> list[Row]:
+    rows = read_rows(read_file(path, encoding), str(path))
+    for row in rows:
+        if isinstance(text := row.fields.get("text"), str):
+            row.fields["text"] = _with_kept(text, options, omissions)
+    return rows
+
+
+def book_of_rows(rows: list[Row], origin: Path, options: SpeechOptions) -> Book:
+    """A chapter for each."""
+    chapters = []
+    for row in rows:
+        try:
+            book = documents.read_plain(cell(row, "text"), markdown=not options.plain)
+        except InputError as error:
+            raise InputError(f"{origin}, line {row.line}: {error}") from error
+        blocks = [block for chapter in book.chapters for block in chapter.blocks]
+        chapters.append(Chapter(f"Line {row.line}", blocks))
+    return Book(chapters)
+
+
+def _with_kept(text: str, options: SpeechOptions, omissions: Omissions) -> str:
+    return text if options.raw or options.plain else with_kept_asides(text, omissions)
 
 
 def _from_file(
@@ -116,7 +150,7 @@ def _from_file(
                 )
     if options.raw:
         return Source(_checked(given), given)
-    wrapped = documents.book_within(given, omissions)
+    wrapped = _with_kept(documents.book_within(given, omissions), options, omissions)
     return Source(_checked(unwrap(wrapped)), given, None, wrapped)
 
 

@@ -21,12 +21,11 @@ from talkport.cli.console import EXIT_CUT_SHORT, Command
 from talkport.cli.jobs import job, request_digest
 from talkport.cli.options import PATH, device_option, speech_options, threads_option
 from talkport.cli.playback import Player
-from talkport.cli.rows import read_rows
 from talkport.cli.scene import make_scene
 from talkport.cli.script import Script
-from talkport.cli.source import Source, chapter_ranges, read_source
+from talkport.cli.source import Source, book_of_rows, chapter_ranges, read_batch, read_source
 from talkport.cli.speaking import Advance, Outputs, check_pipe, is_pipe, speak
-from talkport.cli.text_input import read_beside, read_file
+from talkport.cli.text_input import read_beside
 from talkport.console import progress_bars
 from talkport.errors import InputError
 from talkport.files import Inputs, check_writable, is_device
@@ -114,8 +113,8 @@ def tts_run(
     check_sample_rate(".wav", sample_rate)
     if len(file) + (text is not None) + (batch is not None) > 1:
         raise click.UsageError("Give one of TEXT, --file and --batch, not both.")
-    if (chapters or dry_run) and (batch or options.raw):
-        raise click.UsageError("--chapters and --dry-run take no --batch or --raw.")
+    if (chapters and batch) or ((chapters or dry_run) and options.raw):
+        raise click.UsageError("--chapters takes no --batch, and it and --dry-run take no --raw.")
     if book.retake and flags["greedy"]:
         raise click.UsageError("--retake changes a seed, which --greedy does not use.")
     inputs = Inputs([*file, batch, sayings, book.cover, flags["voice"], flags["ref_audio"]])
@@ -123,8 +122,8 @@ def tts_run(
     inputs.protect_from(output, save_codes, book.subtitles)
     only_to_file = not (output is None or is_pipe(output) or play or save_codes)
 
-    def read() -> Source:
-        source = read_source(text, file, encoding, options, omissions)
+    def read(*, live: bool = False) -> Source:
+        source = read_source(text, file, encoding, options, omissions, live=live)
         return source.only(chapters, options) if chapters else source
 
     @contextlib.contextmanager
@@ -139,10 +138,14 @@ def tts_run(
             yield tts, options.with_speaker_for_voice(tts.speakers), progress("Speaking")
 
     if dry_run:
-        click.echo("\n".join(preview(book.describe(read().book(options)), omissions, options)))
+        if batch:
+            shown = book_of_rows(read_batch(batch, encoding, options, omissions), batch, options)
+        else:
+            shown = read().book(options)
+        click.echo("\n".join(preview(book.describe(shown), omissions, options)))
         return
     if batch and (folder := _batch_folder(output, play, save_codes, book.subtitles)):
-        rows = read_rows(read_file(batch, encoding), str(batch))
+        rows = read_batch(batch, encoding, options, omissions)
         with loaded() as (tts, options, advance):
             Batch(Script(tts, batch, rows, options, inputs), folder, sample_rate, book).run(advance)
         return
@@ -150,7 +153,7 @@ def tts_run(
         check_by_sentence(options)
         files = book.output(output or Path(os.devnull), sample_rate, inputs)
         files = dataclasses.replace(files, player=Player() if play else None)
-        rows = read_rows(read_file(batch, encoding), str(batch))
+        rows = read_batch(batch, encoding, options, omissions)
         with loaded() as (tts, options, advance):
             said_all = make_scene(Script(tts, batch, rows, options, inputs), book, files, advance)
     elif book.wanted_for(output) or (only_to_file and book.suits(options)):
@@ -160,7 +163,8 @@ def tts_run(
         with loaded() as (tts, options, advance):
             said_all = book.make(tts, source.book(options), options, files, advance)
     else:
-        outputs, source = _outputs(output, play, sample_rate, save_codes), read()
+        outputs = _outputs(output, play, sample_rate, save_codes)
+        source = read(live=not (keep or chapters))
         with loaded() as (tts, options, advance):
             words, kept = source.so_far(), None
             # A pipe that is still open cannot be read again, so there is no job to keep.

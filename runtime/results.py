@@ -21,6 +21,7 @@ from talkport.runtime.audio.files import (
     pcm16,
 )
 from talkport.runtime.audio.pauses import audible_span
+from talkport.runtime.spacing import space_after
 
 FinishReason = Literal[
     "stop", "max_frames", "budget", "context", "early_stop", "timeout", "cancelled"
@@ -135,10 +136,11 @@ class Speech(Chunk):
 def join_chunks(chunks: Sequence[Chunk], audio: AudioFormat) -> Chunk:
     """There may be none."""
     no_codes = np.empty((0, audio.codebooks), np.int32)
+    texts = [chunk.text for chunk in chunks if chunk.ends_segment and chunk.text]
     return Chunk(
         audio=np.concatenate([np.empty(0, np.float32), *(chunk.audio for chunk in chunks)]),
         sample_rate=audio.sample_rate,
         codes=np.concatenate([no_codes, *(chunk.codes for chunk in chunks)]),
-        text=" ".join(chunk.text for chunk in chunks if chunk.ends_segment),
+        text="".join([*(text + space_after(text) for text in texts[:-1]), *texts[-1:]]),
         ends_segment=True,
     )

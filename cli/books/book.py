@@ -6,7 +6,9 @@ from typing import Literal, NamedTuple, get_args
 
 from talkport.errors import InputError
 
-Keepable = Literal["notes", "licence", "contents", "non-linear", "deleted", "hidden", "pictures"]
+Keepable = Literal[
+    "notes", "licence", "contents", "non-linear", "deleted", "hidden", "pictures", "reasoning"
+]
 Kind = Keepable | Literal["page number", "note mark", "ruby", "markup"]
 KEEPABLE: tuple[Keepable, ...] = get_args(Keepable)
 

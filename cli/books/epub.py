@@ -16,7 +16,7 @@ from talkport.cli.books.book import Block, Book, Chapter, Kind, Omissions
 from talkport.cli.books.chapters import with_words, without_licence
 from talkport.cli.books.markup import Element, find_elements
 from talkport.cli.books.page import Page, read_page
-from talkport.cli.books.roles import raised_classes
+from talkport.cli.books.roles import Styles
 from talkport.errors import InputError
 from talkport.runtime.text.cleaning import clean
 from talkport.warnings import warn
@@ -81,7 +81,7 @@ class _Epub:
 
     def _pages(self) -> Iterator[tuple[list[str], Page]]:
         """Each with the names that the contents may know it by: its own, and its fallbacks'."""
-        omissions, raised, nav = self._omissions, self._raised(), self._file("properties", "nav")
+        omissions, styles, nav = self._omissions, self._styles(), self._file("properties", "nav")
         for ref in self._parts["itemref"]:
             chain = self._chain(ref["idref"])
             names = list(filter(None, map(self._name, chain)))
@@ -92,11 +92,11 @@ class _Epub:
                 kind = "contents" if name == nav else kind
                 if not kind or kind in omissions.keep:
                     markup = self._archive.text(name, spoken=True)
-                    page = read_page(markup, omissions, raised, drawing=drawing)
+                    page = read_page(markup, omissions, styles, drawing=drawing)
                     yield names, page
                 else:
                     markup = "" if name in self._archive.locked else self._archive.text(name)
-                    page = read_page(markup, omissions, raised, drawing=drawing)
+                    page = read_page(markup, omissions, styles, drawing=drawing)
                     omissions.take(kind, " ".join(block.text for block in page.blocks))
             elif chain and chain[0]["media-type"].startswith("image/"):
                 omissions.take("pictures", chain[0]["href"])
@@ -125,9 +125,12 @@ class _Epub:
                 contents[page][at] = " ".join(clean(title).split())
         return contents
 
-    def _raised(self) -> set[str]:
-        sheets = (item for item in self._items.values() if "css" in item["media-type"])
-        return {c for sheet in sheets for c in raised_classes(self._optional(self._name(sheet)))}
+    def _styles(self) -> Styles:
+        styles = Styles()
+        for item in self._items.values():
+            if "css" in item["media-type"]:
+                styles.add(self._optional(self._name(item)))
+        return styles
 
     def _cover(self) -> bytes:
         named = (self._items.get(m["content"]) for m in self._parts["meta"] if m["name"] == "cover")

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from talkport.cli.books.asides import without_chat_markup
 from talkport.cli.books.book import Omissions
 from talkport.cli.books.roles import BLOCKS, names
 from talkport.console import require
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
 _MOST_MARKS, _DEEPEST = 400_000, 100  # a list's level takes two of the latter
 _MARK = re.compile(r"[\n*_\[<>|`]|[-+] |\d[.)] ")
 # While it is parsed, a character that is text has a noncharacter in its place.
-_STAND_INS = {"<": "\ufde0", "*": "\ufde1", ":": "\ufde2"}
+_STAND_INS = {"<": "\ufde0", "*": "\ufde1", ":": "\ufde2", "~": "\ufde3"}
 _RESTORED = str.maketrans({stand_in: html.escape(c) for c, stand_in in _STAND_INS.items()})
 _PRODUCT = re.compile(
     r"(?:(?<=[0-9)])|(?<=\b[A-Za-z]))\*{1,2}(?=[0-9(]|[A-Za-z]\b)"  # 5*2, x**2 or (a+b)*c
 )
+_STRUCK_OR_RANGE = re.compile(r"(?<![\d~])~~[^~]{1,200}~~|(?<=\d)(~~)(?=\d)")  # as in 3~~5 days
+# By the parser's rules, marks do not close between punctuation and a letter, as in **Note:**go.
+_STILL_STRONG = re.compile(r"\*\*(?!\s)([^*]{1,500})(?<!\s)\*\*")
 _AFTER_NAME = re.compile(  # "[Anna]: Yes." defines no link, as its target is no address
     r"(?<=\]):(?!\s{0,9}(?:<|\.{0,2}/|#(?!\d)|\S{0,200}(?:://|\w\.[a-z]{2})))"
 )
@@ -61,8 +65,10 @@ def render_markdown(text: str, omissions: Omissions) -> tuple[str, dict[str, str
     if front := _FRONT_MATTER.match(text):
         fields, text = dict(_FIELD.findall(front[1])), text[front.end() :]
         omissions.take("markup", front[1])
+    text = without_chat_markup(text, omissions)
     text = _FOOTNOTE.sub(lambda note: "\n" + omissions.take("notes", note[1]), text)
     text = _PRODUCT.sub(lambda stars: _STAND_INS["*"] * len(stars[0]), _with_real_tags(text))
+    text = _STRUCK_OR_RANGE.sub(lambda found: _STAND_INS["~"] * 2 if found[1] else found[0], text)
     text = _AFTER_NAME.sub(_STAND_INS[":"], text)
     # An indented paragraph is prose far more often than code.
     parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST, "inline_definitions": True})
@@ -78,6 +84,7 @@ def render_markdown(text: str, omissions: Omissions) -> tuple[str, dict[str, str
     for token in *tokens, *(child for parent in tokens for child in parent.children or ()):
         if token.type == "text":
             said = _FOOTNOTE_MARK.sub(lambda m: omissions.take("note mark", m[0]), token.content)
+            said = _STILL_STRONG.sub(r"\1", said)
             token.content = _EXTENSIONS.sub(lambda m: omissions.take("markup", m[0]), said)
         elif token.type in ("definition", "fence") and token.map:
             source = "\n".join(lines[slice(*token.map)]) if token.type != "fence" else token.info
@@ -119,8 +126,10 @@ def _write_numbers(tokens: Sequence["Token"]) -> None:
     for place, token in enumerate(tokens):
         if token.type == "ordered_list_open":
             counts.append((tokens[place + 1].info, 0))
+            token.tag = "ul"  # or the page's reader would number it again
         elif token.type == "ordered_list_close":
             counts.pop()
+            token.tag = "ul"
         elif token.type == "list_item_open" and token.info:
             (first, count), following = counts[-1], tokens[place + 1]
             counts[-1] = first, count + 1

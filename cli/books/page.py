@@ -1,5 +1,6 @@
 """Reads a page of HTML into blocks of text, as a browser would lay them out."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from talkport.cli.books.book import Block, Kind, Omissions
 from talkport.cli.books.formulas import DOWN, LEVEL, UP, levelled, math_text
 from talkport.cli.books.markup import Target
-from talkport.cli.books.roles import BLOCKS, PAGE_MARK, Role, raised_classes
+from talkport.cli.books.roles import BLOCKS, PAGE_MARK, Role, Styles
 from talkport.cli.books.wrapping import Hyphens, runs_of_lines
 from talkport.runtime.text.cleaning import clean
 
@@ -15,6 +16,7 @@ _LINE, _CELL = "\ufdd3", "\ufdd4"  # in a block's text
 _WITHOUT_MARKS = str.maketrans(dict.fromkeys([_LINE, _CELL, UP, DOWN, LEVEL], " "))
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _SECTIONS = "notes", "licence", "contents"  # which a table of contents may list
+_TYPED_NUMBER = re.compile(r"\(?(?:\d{1,3}|[a-z]|[ivx]+)[.)]\s")  # where a style hides the list's
 _LONGEST_MARK, _LONGEST_FORMULA = 30, 2000  # characters
 
 
@@ -30,11 +32,15 @@ class _Initial(NamedTuple):
     letter: str
 
 
+class _Number(NamedTuple):
+    text: str  # of a list's item, which opens its first block
+
+
 class _Formula(str):
     """All of one MathML element."""
 
 
-_Piece = str | _Break | _Anchor | _Initial
+_Piece = str | _Break | _Anchor | _Initial | _Number
 
 
 class _Open(NamedTuple):
@@ -55,25 +61,29 @@ class Page:
 
 
 def read_page(
-    markup: str, omissions: Omissions, raised: Iterable[str] = (), *, drawing: bool = False
+    markup: str, omissions: Omissions, styles: Styles | None = None, *, drawing: bool = False
 ) -> Page:
-    """`raised` are the classes that linked style sheets raise. A `drawing` is a page of SVG."""
-    reader = _Reader(omissions, {"sup", "super", "superscript", *raised}, drawing)
+    """`styles` are those of linked style sheets. A `drawing` is a page of SVG."""
+    reader = _Reader(omissions, styles.copy() if styles else Styles(), drawing)
     reader.parse(markup)
     page, pieces = reader.page, reader.pieces
     for place, piece in enumerate(pieces):
         if isinstance(piece, _Initial):
             _write_initial(pieces, place, piece.letter, omissions)
-    hyphens, texts, level = Hyphens(_text(pieces)), list[str](), 0
+    hyphens, texts, level, number = Hyphens(_text(pieces)), list[str](), 0, ""
     for piece in *pieces, _Break(0):
         if isinstance(piece, str):
             texts.append(piece)
         elif isinstance(piece, _Anchor):
             page.places.setdefault(piece.id, len(page.blocks))
+        elif isinstance(piece, _Number):
+            number = piece.text and number + piece.text
         elif isinstance(piece, _Break):
             if text := "".join(texts).strip():
                 text = PAGE_MARK.sub(lambda mark: omissions.take("page number", mark[0]), text)
-                page.blocks += _blocks(hyphens.join(levelled(text, omissions)), level)
+                text = hyphens.join(levelled(text, omissions))
+                page.blocks += _blocks(text if _TYPED_NUMBER.match(text) else number + text, level)
+                number = ""
             texts, level = [], piece.level
     return page
 
@@ -81,9 +91,9 @@ def read_page(
 class _Reader(Target):
     """Keeps the page as a flat list, whose end an element may rewrite when it closes."""
 
-    def __init__(self, omissions: Omissions, raised: set[str], drawing: bool) -> None:
+    def __init__(self, omissions: Omissions, styles: Styles, drawing: bool) -> None:
         self.page, self.pieces = Page(), list[_Piece]()
-        self._omissions, self._raised, self._drawing = omissions, raised, drawing
+        self._omissions, self._styles, self._drawing = omissions, styles, drawing
         self._open, self._links, self._formulas, self._leaving_out = list[_Open](), 0, 0, False
 
     def data(self, text: str) -> None:
@@ -97,6 +107,8 @@ class _Reader(Target):
         kind = None if self._leaving_out or (self._drawing and name == "svg") else role.left_out_as
         kind = None if kind in self._omissions.keep else kind
         self.pieces += [_Break(_LEVELS.get(name, 0))] if name in BLOCKS else []
+        self.pieces += " " * role.is_apart(self._styles)
+        number = self._open[-1].role.number(role) if name == "li" and not kind else ""
         self._open.append(_Open(role, len(self.pieces), self._links, kind))
         self.pieces.append("")  # room for UP or DOWN
         self._leaving_out |= bool(kind)
@@ -105,6 +117,8 @@ class _Reader(Target):
         self.pieces += [_Anchor(attributes[key]) for key in ("id", "name") if key in attributes]
         if name in ("br", "td", "th"):
             self.pieces.append(_LINE if name == "br" else _CELL)
+        elif number:
+            self.pieces.append(_Number(number))
         elif name == "img" and role.initial:
             self.pieces.append(_Initial(role.initial))
         elif name == "img" and (alt := self._omissions.take("pictures", attributes.get("alt", ""))):
@@ -124,12 +138,13 @@ class _Reader(Target):
         elif role.attributes or role.name in ("sup", "sub"):
             self._judge(element)
         self._formulas -= role.name == "math"
-        self.pieces += [_Break(0)] if role.name in BLOCKS else []
+        self.pieces += [_Break(0)] if role.name in BLOCKS else " " * role.is_apart(self._styles)
+        self.pieces += [_Number("")] if role.name == "li" else []
 
     def _judge(self, element: _Open) -> None:
         """What may be a mark is one only if it holds no more than a mark would."""
         role, start, links, _ = element
-        raised, text = role.is_raised(self._raised), self._short_text(start, _LONGEST_MARK)
+        raised, text = role.is_raised(self._styles), self._short_text(start, _LONGEST_MARK)
         around = [outer.start for outer in self._open[-2:] if raised and outer.role.is_link]
         linked = self._links > links or text in (self._short_text(s, _LONGEST_MARK) for s in around)
         if text and role.is_page_number(text):
@@ -148,7 +163,7 @@ class _Reader(Target):
         if element.role.name == "title":
             self.page.title = self.page.title or clean(text)
         elif element.role.name == "style":
-            self._raised |= raised_classes(text)
+            self._styles.add(text)
         elif kind in _SECTIONS:
             self.page.places |= dict.fromkeys(anchor.id for anchor in anchors)
             self.page.lost_a_section, anchors = True, []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import regex
 
@@ -35,6 +36,8 @@ _BY_TYPE: dict[Kind, frozenset[str]] = {
 _KIND_OF_NAME = {name: kind for kind, group in _BY_NAME.items() for name in group}
 _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+_PARTING = re.compile(r"(?is)\A(?!.*float\s*:\s*[lr]).*display\s*:\s*block")  # an initial floats
+_UNNUMBERED = re.compile(r"list-style(?:-type)?\s*:\s*none", re.IGNORECASE)
 _PAGE_CLASS = re.compile(
     r"(?i)(?:page|pg|line|seiten?)[-_]?(?:num\w*|n[or]|break|mark\w*|zahl)\b"
     r"|(?<!\S)(?:page|pg|pb|folio)(?!\S)"
@@ -52,12 +55,12 @@ _INITIAL = regex.compile(r"\p{P}?[\p{L}\p{N}]\p{M}*")
 class Role:
     """Of one element."""
 
-    __slots__ = "attributes", "classes", "name", "types"
+    __slots__ = "_next_number", "attributes", "classes", "name", "types"
 
     def __init__(self, name: str, attributes: Mapping[str, str]) -> None:
         self.name, self.attributes, self.classes = name, attributes, attributes.get("class", "")
         types = f"{attributes.get('epub:type', '')} {attributes.get('role', '')}"
-        self.types = types.replace("doc-", "").split()
+        self.types, self._next_number = types.replace("doc-", "").split(), ""
 
     @property
     def is_link(self) -> bool:
@@ -76,10 +79,32 @@ class Role:
                 return _KIND_OF_NAME.get(self.name, "hidden")
         return _KIND_OF_NAME.get(self.name)
 
-    def is_raised(self, by_style_sheet: set[str]) -> bool:
-        by_class = not by_style_sheet.isdisjoint(self.classes.split())
-        styled = by_class or bool(_RAISING.search(self.attributes.get("style", "")))
-        return self.name == "sup" or (styled and self.name not in BLOCKS)
+    def is_raised(self, styles: "Styles") -> bool:
+        return self.name == "sup" or self._is_styled(styles.raised, _RAISING)
+
+    def is_apart(self, styles: "Styles") -> bool:
+        """As a chapter's number often is from its title, with no space between them."""
+        styled = self.attributes and self.name != "img"
+        return self.name == "label" or (bool(styled) and self._is_styled(styles.apart, _PARTING))
+
+    def _is_styled(self, classes: set[str], style: re.Pattern[str]) -> bool:
+        own = bool(style.search(self.attributes.get("style", "")))
+        return self.name not in BLOCKS and (own or not classes.isdisjoint(self.classes.split()))
+
+    def number(self, item: "Role") -> str:
+        """What this shows before its next `item`, if it is an ordered list."""
+        style = self.attributes.get("style", "") + item.attributes.get("style", "")
+        if self.name != "ol" or _UNNUMBERED.search(style):
+            return ""
+        backwards = "reversed" in self.attributes
+        start = self.attributes.get("start", "" if backwards else "1")
+        given = item.attributes.get("value") or self._next_number or start
+        if not re.fullmatch(r"-?[0-9]{1,9}", given):
+            return ""
+        number, kind = int(given), self.attributes.get("type", "")
+        self._next_number = str(number + (-1 if backwards else 1))
+        lettered = kind in ("a", "A") and 0 < number <= 26
+        return f"{chr(ord(kind) + number - 1) if lettered else number}. "
 
     def is_page_number(self, text: str) -> bool:
         """A mark may also be put around the page's first word, and then its label tells."""
@@ -115,11 +140,24 @@ class Role:
         return letter if likely and _INITIAL.fullmatch(letter) else ""
 
 
-def raised_classes(style_sheet: str) -> set[str]:
-    """Converters write <span class="c5"> for <sup>. Only a selector that is one class counts."""
+@dataclass
+class Styles:
+    """The classes that style sheets raise, as converters do for <sup>, or put on their own line."""
+
+    raised: set[str] = field(default_factory=lambda: {"sup", "super", "superscript"})
+    apart: set[str] = field(default_factory=set)
+
+    def add(self, style_sheet: str) -> None:
+        self.raised |= _classes(style_sheet, _RAISING)
+        self.apart |= _classes(style_sheet, _PARTING)
+
+    def copy(self) -> "Styles":
+        return Styles(set(self.raised), set(self.apart))
+
+
+def _classes(style_sheet: str, style: re.Pattern[str]) -> set[str]:
+    """Only a selector that is one class counts."""
     rules = (rule.split("{")[-2:] for rule in style_sheet.split("}") if "{" in rule)
-    selectors = (
-        s for selector, body in rules if _RAISING.search(body) for s in selector.split(",")
-    )
+    selectors = (s for selector, body in rules if style.search(body) for s in selector.split(","))
     found = (re.fullmatch(r"(?:a|span)?\.([\w-]+)", s.split("*/")[-1].strip()) for s in selectors)
     return {one[1] for one in found if one}

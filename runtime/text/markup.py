@@ -36,9 +36,9 @@ _MATH = (
 )
 _MARK = regex.compile(
     r"(?P<fence>`{3,20})|(?P<kept>\\[\\`$<~]|`[^`\r\n]{1,80}`)"
-    r"|(?<![\d~])(?:(?<!\p{L})|(?=~~\d))~~(?!\s)[^~\r\n]{1,200}(?<!\s)~~"
-    r"|<del>[^<]{0,200}</del>|<sup><a [^<>]{0,200}>[^<]{0,10}</a></sup>|<\?xml [^<>]{0,80}>"
-    r"|<!--(?:[^-]|-[^-]){0,500}-->"
+    r"|(?<![\d~])(?:(?<!\p{L})|(?=~~\d))~~(?!\s)(?P<deleted>[^~\r\n]{1,200})(?<!\s)~~"
+    r"|<del>(?P<deleted>[^<]{0,200})</del>|<sup><a [^<>]{0,200}>(?P<note>[^<]{0,10})</a></sup>"
+    r"|<\?xml [^<>]{0,80}>|<!--(?P<comment>(?:[^-]|-[^-]){0,500})-->"
     r"|<sup>(?P<raised>[-+\u2212]?[0-9.,]{1,10}|[b-df-np-z])</sup>"
     r"|<sup>(?P<ending>\p{L}{1,4})</sup>"
     r"""|<sub alias=["'](?P<alias>[^"<>]{0,200})["']>[^<]{0,200}</sub>"""
@@ -51,11 +51,23 @@ _START = re.compile(r"[\\`~<$]")
 _MARKDOWN = re.compile(r"[-+`*_\[\]#>|~]")
 
 
-class MarkupStripper:
-    """Code stays, and so does what `is_tag` of the speech model."""
+def read_mark(mark: regex.Match[str]) -> str:
+    if mark["element"]:
+        return f" {mark['alt']} " if mark["alt"] else _ELEMENTS.get(mark["element"], " ")
+    if formula := mark["formula"] or mark["display"] or mark["inline"]:
+        return _MARKDOWN.sub(r"\\\g<0>", read_formula(formula))
+    return f"^{mark['raised']}" if mark["raised"] else mark["ending"] or mark["alias"] or ""
 
-    def __init__(self, is_tag: Callable[[str], bool]) -> None:
-        self._is_tag, self._in_code = is_tag, False
+
+class MarkupStripper:
+    """Code stays, and so does what `is_tag` of the speech model. `read` rewrites other marks."""
+
+    def __init__(
+        self,
+        is_tag: Callable[[str], bool] = lambda _: False,
+        read: Callable[[regex.Match[str]], str] = read_mark,
+    ) -> None:
+        self._is_tag, self._read, self._in_code = is_tag, read, False
         self._held = " "  # after the character before it
 
     def feed(self, fragment: str, *, last: bool = False) -> str:
@@ -78,17 +90,9 @@ class MarkupStripper:
         self._in_code ^= bool(mark["fence"])
         if self._in_code or mark["fence"] or mark["kept"]:
             return mark[0]
-        if mark["element"] and self._is_tag(mark[0]):
-            return mark[0]
-        if mark["element"]:
-            return f" {mark['alt']} " if mark["alt"] else _ELEMENTS.get(mark["element"], " ")
-        if formula := mark["formula"] or mark["display"] or mark["inline"]:
-            return _MARKDOWN.sub(r"\\\g<0>", read_formula(formula))
-        return f"^{mark['raised']}" if mark["raised"] else mark["ending"] or mark["alias"] or ""
+        return mark[0] if mark["element"] and self._is_tag(mark[0]) else self._read(mark)
 
 
 def without_markup(text: str) -> str:
     """Of a whole text for no model in particular, and without its reasoning too."""
-    for reader in ReasoningFilter, MarkupStripper:
-        text = reader(lambda _: False).feed(text, last=True)
-    return text
+    return MarkupStripper().feed(ReasoningFilter().feed(text, last=True), last=True)

@@ -19,14 +19,25 @@ _OPENING = re.compile(rf"(?<!`)(?:(?P<whole>{any_of(_ENDS)})|(?:{any_of(starts_o
 _LONGEST = 500_000  # characters in a block
 
 
+def _unspoken(words: str, unclosed: str) -> str:
+    """`unclosed` is the block's tag, if the text ends inside it."""
+    if unclosed:
+        warn(f"The text is all reasoning, as its {unclosed} is never closed. Nothing is spoken.")
+    return " "
+
+
 class ReasoningFilter:
     """A block that never ends is text, unless it came first: then it is reasoning that was cut off.
 
-    What `is_tag` of the speech model opens no block.
+    What `is_tag` of the speech model opens no block. `read` gives what stands for one.
     """
 
-    def __init__(self, is_tag: Callable[[str], bool]) -> None:
-        self._is_tag, self._begun = is_tag, False
+    def __init__(
+        self,
+        is_tag: Callable[[str], bool] = lambda _: False,
+        read: Callable[[str, str], str] = _unspoken,
+    ) -> None:
+        self._is_tag, self._read, self._begun = is_tag, read, False
         self._held = " "  # after the character before it
 
     def feed(self, fragment: str, *, last: bool = False) -> str:
@@ -52,10 +63,9 @@ class ReasoningFilter:
         if self._is_tag(tag):
             return tag, opening.end()
         if (end := text.find(_ENDS[tag], opening.end(), limit)) >= 0:
-            return " ", end + len(_ENDS[tag])
+            return self._read(text[opening.end() : end], ""), end + len(_ENDS[tag])
         if len(text) < limit and not last:
             return None
         if len(text) < limit and not self._begun:
-            warn(f"The text is all reasoning, as its {tag} is never closed. Nothing is spoken.")
-            return " ", len(text)
+            return self._read(text[opening.end() :], tag), len(text)
         return text[opening.start() : limit], min(limit, len(text))

@@ -197,6 +197,22 @@ def test_another_format_is_refused_by_its_name(tmp_path, name, data, named):
         read(tmp_path / name)
 
 
+@pytest.mark.parametrize("suffix", ["txt", "md"])
+def test_a_chatbots_asides_are_reported_and_can_be_kept(tmp_path, suffix):
+    path, omissions = tmp_path / f"a.{suffix}", Omissions()
+    path.write_text("<think>Hm.</think>Take ~~20~~ 10 <del>g</del> mg.<!-- so -->")
+    assert read(path, omissions).text == "Take 10 mg."
+    taken = [("reasoning", "Hm."), ("deleted", "20"), ("deleted", "g"), ("markup", " so ")]
+    assert omissions.taken == taken
+    assert read(path, Omissions(["reasoning"])).text == "Hm. Take 10 mg."
+    assert read(path, Omissions(["deleted"])).text == "Take 20 10 g mg."
+
+
+def test_a_text_keeps_the_marks_that_may_be_a_models_tags():
+    text = "<thinking> So <strong>what</strong>?"
+    assert read_source(text, [], None, SpeechOptions(), Omissions()).text == text
+
+
 def test_a_format_that_is_read_is_known_under_another_suffix(tmp_path):
     (tmp_path / "page").write_text("<!DOCTYPE html><p>Hello.")
     assert read(tmp_path / "page").text == "Hello."
@@ -238,6 +254,7 @@ MARKDOWN = [
     *("\n\n{}\n\n", "\n# {}\n", "\n- {}\n  - {}", "\n- - - - - - - - - - {}", "\n> {}"),
     *("\n12. {}", "*{}*", "**{}", "~~{}~~", "`@`", "\n```\n@\n```\n", "[{}](/)", "![@](/)"),
     *("\n\n[@]: @\n", "\n\n[@]: @.org\n", "\n\n[^1]: {}\n", "\n<script>\n{}", "\n<nav>\n{}"),
+    *("<think>@</think>", "$\\text{@}$", "**{}.**@"),
     *("<!-- {}", "a<b {} c>d", "<@>", "5*2 {} 6*3", "{}  \n{}", "\n    {}", "\n---\n{}"),
     "\n\n| @ | @ |\n|---|---|\n| @ | @ | @ |\n\n",
 ]

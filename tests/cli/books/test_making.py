@@ -201,6 +201,17 @@ def test_a_dry_run_shows_what_would_be_said_and_needs_no_model(make, sentences, 
     assert seconds == pytest.approx(len(audio) / 24000, rel=0.3)
 
 
+def test_a_batch_shows_what_it_leaves_out_and_can_keep_it(make, tmp_path):
+    (tmp_path / "a.csv").write_text("text\n<think>Yes.</think>Hello.\n\nThank ~~you~~ me.\n")
+    shown = make("--batch", "a.csv", "--dry-run", model="no/model").stdout.decode()
+    assert " ".join(shown.split()).endswith(
+        "1. Line 2 1 Hello. 2. Line 4 2 Thank me. Left out: reasoning Yes. Left out: deleted you"
+    )
+    said = make("--batch", "a.csv", "--keep", "deleted", "-o", "a.wav", "--subtitles", "a.srt")
+    assert b"left out: reasoning (3)." in said.stderr
+    assert [text for *_, text in read_cues(tmp_path / "a.srt")] == ["Hello.", "Thank you me."]
+
+
 def test_chosen_chapters_keep_their_numbers_and_need_not_make_a_book(make, tmp_path):
     make(
         "-f", "book.epub", "--chapters", "2-", "-o", "{Chapter}.wav", "--subtitles", "{chapter}.srt"
