@@ -108,7 +108,8 @@ class _Reader(Target):
         kind = None if kind in self._omissions.keep else kind
         self.pieces += [_Break(_LEVELS.get(name, 0))] if name in BLOCKS else []
         self.pieces += " " * role.is_apart(self._styles)
-        number = self._open[-1].role.number(role) if name == "li" and not kind else ""
+        is_item = name == "li" and not kind
+        number = self._open[-1].role.number(role, self._styles) if is_item else ""
         self._open.append(_Open(role, len(self.pieces), self._links, kind))
         self.pieces.append("")  # room for UP or DOWN
         self._leaving_out |= bool(kind)

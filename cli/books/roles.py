@@ -38,6 +38,7 @@ _HIDING = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECAS
 _RAISING = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
 _PARTING = re.compile(r"(?is)\A(?!.*float\s*:\s*[lr]).*display\s*:\s*block")  # an initial floats
 _UNNUMBERED = re.compile(r"list-style(?:-type)?\s*:\s*none", re.IGNORECASE)
+_ONE_CLASS = re.compile(r"(?:a|span|ol|li)?\.([\w-]+)")
 _PAGE_CLASS = re.compile(
     r"(?i)(?:page|pg|line|seiten?)[-_]?(?:num\w*|n[or]|break|mark\w*|zahl)\b"
     r"|(?<!\S)(?:page|pg|pb|folio)(?!\S)"
@@ -80,21 +81,24 @@ class Role:
         return _KIND_OF_NAME.get(self.name)
 
     def is_raised(self, styles: "Styles") -> bool:
-        return self.name == "sup" or self._is_styled(styles.raised, _RAISING)
+        styled = self.name not in BLOCKS and self.has_style(styles.raised, _RAISING)
+        return styled or self.name == "sup"
 
     def is_apart(self, styles: "Styles") -> bool:
         """As a chapter's number often is from its title, with no space between them."""
-        styled = self.attributes and self.name != "img"
-        return self.name == "label" or (bool(styled) and self._is_styled(styles.apart, _PARTING))
+        return self.name == "label" or (
+            self.name != "img" and self.has_style(styles.apart, _PARTING)
+        )
 
-    def _is_styled(self, classes: set[str], style: re.Pattern[str]) -> bool:
-        own = bool(style.search(self.attributes.get("style", "")))
-        return self.name not in BLOCKS and (own or not classes.isdisjoint(self.classes.split()))
+    def has_style(self, classes: set[str], style: re.Pattern[str]) -> bool:
+        own = "style" in self.attributes and style.search(self.attributes["style"])
+        return bool(own) or not classes.isdisjoint(self.classes.split())
 
-    def number(self, item: "Role") -> str:
+    def number(self, item: "Role", styles: "Styles") -> str:
         """What this shows before its next `item`, if it is an ordered list."""
-        style = self.attributes.get("style", "") + item.attributes.get("style", "")
-        if self.name != "ol" or _UNNUMBERED.search(style):
+        if self.name != "ol" or any(
+            r.has_style(styles.unnumbered, _UNNUMBERED) for r in (self, item)
+        ):
             return ""
         backwards = "reversed" in self.attributes
         start = self.attributes.get("start", "" if backwards else "1")
@@ -142,22 +146,24 @@ class Role:
 
 @dataclass
 class Styles:
-    """The classes that style sheets raise, as converters do for <sup>, or put on their own line."""
+    """Classes, by what style sheets do to them. Converters write <span class="c5"> for <sup>."""
 
     raised: set[str] = field(default_factory=lambda: {"sup", "super", "superscript"})
-    apart: set[str] = field(default_factory=set)
+    apart: set[str] = field(default_factory=set)  # on a line of their own
+    unnumbered: set[str] = field(default_factory=set)
 
     def add(self, style_sheet: str) -> None:
         self.raised |= _classes(style_sheet, _RAISING)
         self.apart |= _classes(style_sheet, _PARTING)
+        self.unnumbered |= _classes(style_sheet, _UNNUMBERED)
 
     def copy(self) -> "Styles":
-        return Styles(set(self.raised), set(self.apart))
+        return Styles(set(self.raised), set(self.apart), set(self.unnumbered))
 
 
 def _classes(style_sheet: str, style: re.Pattern[str]) -> set[str]:
     """Only a selector that is one class counts."""
     rules = (rule.split("{")[-2:] for rule in style_sheet.split("}") if "{" in rule)
     selectors = (s for selector, body in rules if style.search(body) for s in selector.split(","))
-    found = (re.fullmatch(r"(?:a|span)?\.([\w-]+)", s.split("*/")[-1].strip()) for s in selectors)
+    found = (_ONE_CLASS.fullmatch(s.split("*/")[-1].strip()) for s in selectors)
     return {one[1] for one in found if one}

@@ -139,6 +139,7 @@ def test_markup_changes_no_number(read, text, expected):
         ("<ol><li>A<ol type=a><li>x<li hidden>h<li>y</ol><li>B<li></ol>C", "1. A a. x b. y 2. B C"),
         ("<ol reversed start=2><li>A<li>B</ol><ul><li>C</ul><li>D", "2. A 1. B C D"),
         ("<ol><li>(a) A<li style='list-style: none'>B</ol>", "(a) A B"),
+        ("<style>ol.toc { list-style-type: none }</style><ol class=toc><li>A</ol>", "A"),
         ("<style>.n { display: block }</style><h1><b class=n>1</b>2 Roads</h1>", "1 2 Roads"),
         ("<i style='display:block; float:left'>O</i>n<i style='display:block'>it</i>", "On it"),
     ],
