@@ -15,7 +15,7 @@ from talkport.console import require
 from talkport.errors import InputError
 from talkport.runtime.audio.files import resampled
 from talkport.runtime.media.channels import to_mono
-from talkport.runtime.media.headers import CUT_OFF, ENOUGH, with_true_size
+from talkport.runtime.media.headers import CUT_OFF, falls_short, with_true_size
 from talkport.types import Array
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ DECODER_OPTIONS: dict[str, Any] = {"max_pixels": str(MAX_PIXELS)}
 _ID3V1_BYTES, _APE_FOOTER = 128, struct.Struct("<8s4xI4xI8x")
 _RATES = range(4000, 768_001)
 _MP3_LENGTH_HEADER = re.compile(rb"(?:Xing|Info)\0\0\0.(?P<frames>.{4})", re.DOTALL)
+_PADDING_SECONDS = 0.25  # that a header may count, and a decoder leave out
 _STRETCH = 1 << 20  # values whose channels are mixed at once
 
 
@@ -128,7 +129,7 @@ def sound_blocks(
             yield floats.to_ndarray().reshape(floats.samples, -1), rate
             if (seconds := seconds + Fraction(floats.samples, rate)) > longest:
                 return
-    if seconds < ENOUGH * promised:
+    if falls_short(float(seconds), promised, _PADDING_SECONDS):
         raise InputError(CUT_OFF.format(name))
 
 
@@ -139,7 +140,7 @@ def _promised_seconds(container: "InputContainer", data: bytes) -> float:
     if header and (rate := decoder.sample_rate):
         samples = int.from_bytes(header["frames"]) * (1152 if rate >= 32000 else 576)
         return min(stated_seconds(container), samples / rate)
-    return stated_seconds(container) if kind in ("flac", "ogg") else 0
+    return stated_seconds(container) if kind in ("flac", "nistsphere", "ogg") else 0
 
 
 def _sound_frames(container: "InputContainer") -> Iterator["AudioFrame"]:

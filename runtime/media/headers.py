@@ -6,7 +6,8 @@ from typing import Literal
 from talkport.errors import InputError
 
 CUT_OFF = "{} is cut off. Copy it again, or convert what there is of it to WAV."
-ENOUGH = 0.9  # of the audio that a header promises
+_JOINED = "{} is several files joined end to end. Give one of them."
+_MISCOUNTED = 8192  # bytes, as when a decoder wrote a WAV's header before its audio
 
 _Order = Literal["little", "big"]
 
@@ -21,9 +22,14 @@ _LONGEST_HEADER = 1 << 16
 _UNKNOWN_SIZE = 1 << 30  # a program that writes to a pipe claims more, or only its first piece
 _TAGS = b"ID3", b"id3", b"TAG", b"APETAGEX", b"LIST"
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
-_BOXES = b"ftyp", b"moov", b"mdat", b"moof", b"sidx", b"free", b"skip", b"wide", b"uuid", b"meta"
+_BOXES = b"moov", b"mdat", b"moof", b"sidx", b"free", b"skip", b"wide", b"uuid", b"meta"
 _MOST_BOXES = 100  # of an MP4 that are looked at; one with more was written in fragments
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+
+
+def falls_short(held: float, promised: float, slack: float) -> bool:
+    """By more than a header may be wrong, which is at most a tenth."""
+    return promised - held > min(slack, promised / 10)
 
 
 def with_true_size(data: bytes, name: str) -> bytes:
@@ -32,8 +38,10 @@ def with_true_size(data: bytes, name: str) -> bytes:
         data = data[10 + sum(bits << 7 * i for i, bits in enumerate(data[9:5:-1])) :]
     if data.startswith(b"RIFX"):  # which FFmpeg would turn into noise
         raise InputError(f"{name} is a big-endian WAV. Convert it to a usual one, or to FLAC.")
-    if len(data) < ENOUGH * _stated_size(data) or _ends_in_mid_page(data):
+    if falls_short(len(data), size := _stated_size(data), 256) or _ends_in_mid_page(data):
         raise InputError(CUT_OFF.format(name))
+    if size and (data.startswith(data[:8], size) or data.startswith(b"ftyp", size + 4)):
+        raise InputError(_JOINED.format(name))
     if data.startswith(b".snd"):  # nothing follows an AU's audio
         return data[:8] + b"\xff" * 4 + data[12:]
     if data[:4] not in _FORMS or data.startswith(b"AVI ", 8):
@@ -52,11 +60,11 @@ def with_true_size(data: bytes, name: str) -> bytes:
             return data
     field = _RF64_SIZE if data.startswith(b"RF64") else slice(place + 4, place + 8)
     claimed, held = int.from_bytes(data[field], order), max(len(data) - place - 8, 0)
-    if held / ENOUGH < claimed < _UNKNOWN_SIZE:
+    if claimed < _UNKNOWN_SIZE and falls_short(held, claimed, _MISCOUNTED):
         raise InputError(CUT_OFF.format(name))
     end = place + 8 + claimed + claimed % 2
     if data.startswith(data[:4], end) and data.startswith(data[8:12], end + 8):
-        raise InputError(f"{name} is several files joined end to end. Give one of them.")
+        raise InputError(_JOINED.format(name))
     if end >= len(data) or is_chunk(end) or is_chunk(end - claimed % 2):  # padded or not
         return data
     return data[: field.start] + held.to_bytes(field.stop - field.start, order) + data[field.stop :]
@@ -74,7 +82,7 @@ def _stated_size(data: bytes) -> int:
         unknown = (1 << 7 * width) - 1
         return (number(start, width) & unknown) % unknown
     if data.startswith(b"ftyp", 4):  # a row of boxes, each of which starts with its size
-        end = 0
+        end = number(0, 4)
         for _ in range(_MOST_BOXES):
             size = number(end + 8, 8) if number(end, 4) == 1 else number(end, 4)
             end += size if data[end + 4 : end + 8] in _BOXES else 0
@@ -87,7 +95,8 @@ def _stated_size(data: bytes) -> int:
     elif data.startswith(b".snd"):
         size = number(8, 4)
     elif data.startswith(b"caff"):
-        size = number(data.find(b"data", 0, _LONGEST_HEADER) + 4, 8)
+        start = data.find(b"data", 0, _LONGEST_HEADER)
+        size = start + 12 + number(start + 4, 8)
     return size if size < _UNKNOWN_SIZE else 0
 
 

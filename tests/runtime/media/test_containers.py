@@ -35,13 +35,15 @@ def recording(kind):
 
 
 @pytest.mark.parametrize(
-    "kind", ["WAV", "FLAC", "MP3", "OGG", "W64", "AU", "CAF", "matroska", "webm", "mp4", "avi"]
+    "kind",
+    ["WAV", "FLAC", "MP3", "OGG", "W64", "AU", "CAF", "NIST", "matroska", "webm", "mp4", "avi"],
 )
 def test_a_recording_is_heard_whole_or_said_to_be_cut_off(read, kind):
     data = recording(kind)
     assert len(read(data)) / RATE == pytest.approx(SECONDS, abs=0.2)
-    with pytest.raises(InputError, match="is cut off"):
-        read(data[: len(data) // 2])
+    for part in 0.5, 0.92:
+        with pytest.raises(InputError, match="is cut off"):
+            read(data[: int(part * len(data))])
 
 
 @pytest.mark.parametrize("kind", ["matroska", "mp4", "avi"])
@@ -62,11 +64,16 @@ def test_what_follows_an_mp4_is_not_taken_for_a_box(read):
     assert len(read(recording("mp4") + b"TAG" + b"x" * 125)) > 5.8 * RATE
 
 
-def test_a_wav_is_heard_past_the_end_that_it_claims_but_two_are_not_one(read):
+@pytest.mark.parametrize("claimed", [2 * RATE, 2 * len(NOISE) + 44])
+def test_a_wav_whose_header_miscounts_is_heard_whole(read, claimed):
     data = recording("WAV")
-    assert len(read(data[:40] + (2 * RATE).to_bytes(4, "little") + data[44:])) == len(NOISE)
+    assert len(read(data[:40] + claimed.to_bytes(4, "little") + data[44:])) == len(NOISE)
+
+
+@pytest.mark.parametrize("kind", ["WAV", "AIFF", "W64", "CAF", "mp4"])
+def test_two_files_are_not_taken_for_the_first(read, kind):
     with pytest.raises(InputError, match="several files joined"):
-        read(data + data)
+        read(2 * recording(kind))
 
 
 @pytest.mark.parametrize(
