@@ -92,12 +92,44 @@ def test_two_names_for_the_voice_must_agree(route):
         ("chat", {"audio": {"ref_audio": "a"}}),
         ("chat", {"audios": ["a.wav"]}),
         ("chat", {"frequency_penalty": 0.5}),
-        ("chat", {"chat_template_kwargs": {"enable_thinking": False}}),
+        ("chat", {"chat_template_kwargs": {"enable_thinking": True}}),
+        ("chat", {"sampling_params": {"temperature": 0}}),
+        ("chat", {"mm_processor_kwargs": {"use_audio_in_video": True, "fps": 8}}),
+        ("speech", {"random_voice": True}),
+        ("speech", {"cached_voice": "ryan"}),
+        ("speech", {"max_frames": 9, "max_new_tokens": 8}),
     ],
 )
 def test_a_request_that_could_be_obeyed_only_in_part_is_refused(route, fields):
     with pytest.raises(ApiError, match=r"differ|cannot obey|another value"):
         ROUTES[route](fields)
+
+
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        ("speech", {"params": {"cache_voice": True, "exaggeration": 0.5}}),  # SillyTavern's
+        ("speech", {"text": "Hi."}),
+        ("speech", {"voice": "ryan", "voice_name": "ryan"}),
+        ("speech", {"speaker_id": "default", "gender": "auto"}),
+        ("speech", {"language": "auto", "lang_code": "de"}),
+        ("chat", {"chat_template_kwargs": {"enable_thinking": False}}),
+        ("chat", {"reasoning_effort": "none", "verbosity": "medium"}),
+        ("chat", {"thinking": {"type": "disabled"}}),
+        ("chat", {"cache_prompt": True, "repeat_penalty": 1.0, "add_generation_prompt": True}),
+    ],
+)
+def test_a_value_that_asks_for_nothing_new_is_only_named(route, fields):
+    read = ROUTES[route](fields)
+    assert set(read.unknown) == fields.keys() - {"voice", "language", "lang_code"}
+
+
+@pytest.mark.parametrize("route", ["speech", "live", "realtime"])
+@pytest.mark.parametrize("name", ["max_new_tokens", "max_tokens"])
+def test_a_limit_in_tokens_is_obeyed_unless_it_only_guards_against_a_runaway(route, name):
+    short, guard = (ROUTES[route]({name: most}) for most in (50, 1024))
+    assert (short.max_frames, short.unknown) == (50, [])
+    assert (guard.max_frames, guard.unknown) == (None, [name])
 
 
 def test_a_chat_takes_neutral_values_and_other_spellings():
@@ -106,6 +138,8 @@ def test_a_chat_takes_neutral_values_and_other_spellings():
     read = ROUTES["chat"](given)
     assert (read.max_tokens, read.audio_in_video, read.prompt_cache_key) == (50, False, "a")
     assert read.unknown == ["presence_penalty", "repetition_penalty", "audio.x"]
+    read = ROUTES["chat"]({"mm_processor_kwargs": {"use_audio_in_video": False}})
+    assert (read.audio_in_video, read.unknown) == (False, [])
 
 
 def test_a_responses_voice_or_clip_replaces_the_sessions():

@@ -5,7 +5,7 @@ name such fields in endless ways, so they are known by the words in their names.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from talkport.runtime.serving.http.errors import ApiError
@@ -19,8 +19,12 @@ _SPEECH_SYNONYMS = {
     "ref_audio": ("ref_audio", "reference_audio"),
     "ref_text": ("ref_text", "reference_text"),
 }
+_LIMITS = "max_new_tokens", "max_tokens"
+# Other servers' defaults are above this. They stop a runaway in one generation, as our own limit
+# does. As `max_frames` they would replace that limit, and would also cut a long text.
+_ONLY_A_GUARD = 1000
 _CHAT_SYNONYMS = {
-    "speaker": ("speaker", "voice"),
+    "speaker": ("speaker", "voice", "audio.voice"),
     "audio_in_video": ("audio_in_video", "use_audio_in_video"),
     "prompt_cache_key": ("prompt_cache_key", "cache_salt"),
 }
@@ -45,11 +49,17 @@ _REPLY = _named(
 )
 # These describe the request, or the sound that a client would send.
 _NOT_ABOUT_SPEECH = re.compile("metadata|tracing|audio_input|input_audio_.*")
+_OFF = "none", "disabled", "auto", "default"
+_USUAL = dict.fromkeys(["repetition_penalty", "repeat_penalty", "length_penalty"], 1) | {
+    "verbosity": "medium",
+    "add_generation_prompt": True,
+}
 
 
 def speech_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     """Under our names."""
-    fields = _merged(given, _SPEECH_SYNONYMS)
+    limits = [name for name in _LIMITS if given.get(name) in range(1, _ONLY_A_GUARD)]
+    fields = _merged(given, _SPEECH_SYNONYMS | {"max_frames": ("max_frames", *limits)})
     match fields.get("references"):
         case [{"audio_path": clip} as reference] | [{"audio": clip} as reference]:
             del fields["references"]
@@ -62,13 +72,19 @@ def speech_fields(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def chat_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     """Under our names. The voice of its `audio` becomes its `speaker`."""
-    fields = _merged(given, _CHAT_SYNONYMS)
+    fields = dict(given)
     if isinstance(audio := fields.get("audio"), dict):
         fields["audio.voice"] = audio.get("voice")
-    return _merged(fields, {"speaker": ("speaker", "audio.voice")})
+    match fields.get("mm_processor_kwargs"):
+        case {"use_audio_in_video": with_sound, **others} if not others:
+            del fields["mm_processor_kwargs"]
+            fields.setdefault("use_audio_in_video", with_sound)
+    return _merged(fields, _CHAT_SYNONYMS)
 
 
-def refuse_for_speech(unknown: Mapping[str, Any]) -> None:
+def refuse_for_speech(unknown: Mapping[str, Any], obeyed: Collection[object] = ()) -> None:
+    """A client of many servers may repeat an `obeyed` text or voice under other names."""
+    unknown = {name: value for name, value in unknown.items() if value not in obeyed}
     advice = "Name a voice from /v1/audio/voices, or give a clip as ref_audio in the request."
     _refuse(unknown, _WHO, "who speaks", advice)
     _refuse(unknown, _WHAT, "what is said", "Leave it out, and send the words as the text.")
@@ -90,7 +106,8 @@ def _merged(given: Mapping[str, Any], synonyms: Mapping[str, tuple[str, ...]]) -
     for ours, names in synonyms.items():
         values = {name: voice_name(fields.pop(name)) for name in names if name in fields}
         chosen = {name: value for name, value in values.items() if _chooses(ours, value)}
-        if len({language_name(str(value)).strip().casefold() for value in chosen.values()}) > 1:
+        meanings = (language_name(str(value)).strip().casefold() for value in chosen.values())
+        if len(chosen) > 1 and len(set(meanings)) > 1:
             message = f"{' and '.join(chosen)} differ, but mean the same here. Give only one."
             raise ApiError(400, "invalid_value", message, ours)
         if values:
@@ -103,16 +120,23 @@ def _chooses(field: str, value: object) -> bool:
     """OpenAI's clients must name some voice. Home Assistant writes no instructions as None."""
     if field in ("voice", "speaker") and isinstance(value, str) and is_default_voice(value):
         return False
-    return value not in (None, "") and (field, value) != ("instructions", "None")
+    unset = ("instructions", "None"), ("language", "auto"), ("language", "Auto")
+    return value not in (None, "") and (field, value) not in unset
 
 
 def _refuse(unknown: Mapping[str, Any], names: re.Pattern[str], what: str, advice: str) -> None:
     for path, name, value in _with_inner_fields(unknown):
-        neutral = not value or (name, value) == ("repetition_penalty", 1)
-        if not neutral and names.fullmatch(name):
+        if names.fullmatch(name) and not _asks_for_nothing(name, value):
             path = path.encode(errors="replace").decode()
             message = f"talkport cannot obey {path!r}, which would change {what}. {advice}"
             raise ApiError(400, "unsupported_parameter", message, path)
+
+
+def _asks_for_nothing(name: str, value: object) -> bool:
+    if isinstance(value, dict):  # in which a zero may be a choice, as of a temperature
+        return all(part is None or part is False or part in _OFF for part in value.values())
+    switches_a_cache = value is True and "cache" in name
+    return not value or value in _OFF or value == _USUAL.get(name) or switches_a_cache
 
 
 def _with_inner_fields(fields: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:

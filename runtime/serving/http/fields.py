@@ -95,7 +95,8 @@ class SpeechFields(_OptionFields):
 
     @model_validator(mode="after")
     def _nothing_refused(self) -> Self:
-        dialects.refuse_for_speech(self.model_extra or {})
+        obeyed = [value for name, value in vars(self).items() if name in ("voice", "input")]
+        dialects.refuse_for_speech(self.model_extra or {}, obeyed)
         return self
 
     def options(self) -> dict[str, Any]:
