@@ -297,6 +297,12 @@ def test_a_turn_that_fails_ends_alone(line):
     assert events[-1].response.output[0].content[0].transcript == "Hello."
 
 
+def test_a_response_with_no_speed_fails_alone(line):
+    response = say(line, "Hello.", speed=0)[-1].response
+    assert "speed is 0" in response.status_details.error.message
+    assert say(line, "Hello.")[-1].response.status == "completed"
+
+
 def test_an_idle_connection_from_a_browser_does_not_hold_up_a_shutdown(bundles, tmp_path):
     protocols = ["realtime", f"openai-insecure-api-key.{KEY}"]
     with (

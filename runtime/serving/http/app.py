@@ -63,7 +63,8 @@ def make_app(
     @app.get("/ready")  # which the gate refuses while draining
     async def alive() -> dict[str, str]:
         if not tts.status().healthy:
-            raise ApiError(503, "model_failed", "The model has failed. Restart the server.")
+            message = "The model has failed, or its bundle was copied over. Restart the server."
+            raise ApiError(503, "model_failed", message)
         return {"status": "ok"}
 
     @app.get("/metrics")

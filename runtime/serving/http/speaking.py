@@ -95,7 +95,7 @@ class SpeechService:
 
         `watch_client` stops the speech by raising: `ClientDisconnect` if the client has left.
         Nothing is delivered before the request has been checked and has got a row. Speech that
-        fails or is cut raises `ApiError`, and its audio is left without the format's ending.
+        fails or is cut raises `ApiError`. Unless it is `whole`, a cut one is delivered first.
         """
         # The stream's warnings are in its `cuts`.
         with self.metrics.counting_failure(), redirected_warnings(lambda message: None):
@@ -119,10 +119,11 @@ class SpeechService:
                     await speaking.deliver(data)
                 if segment and speaking.on_sentence:
                     await speaking.on_sentence(segment)
+            data = await asyncio.to_thread(encoder.finish)
+            if data and not (stream.cuts and speaking.whole):
+                await speaking.deliver(data)
             if stream.cuts:
                 raise ApiError(500, "speech_cut", stream.cuts[0])
-            if data := await asyncio.to_thread(encoder.finish):
-                await speaking.deliver(data)
         finally:
             stream.cancel()
             asyncio.get_running_loop().run_in_executor(None, encoder.discard)

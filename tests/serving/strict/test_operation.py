@@ -255,14 +255,15 @@ def test_what_outlasts_the_drain_is_broken_off(bundle, tmp_path):
         assert server.log.endswith("Error: Open requests were cut off (1).\n")
 
 
-def test_the_log_shows_a_crash_from_copying_over_the_bundle(bundles, copy_of, tmp_path):
+def test_a_server_whose_bundle_is_copied_over_refuses_and_is_unhealthy(bundles, copy_of, tmp_path):
     folder = copy_of(bundles("demo", "int8"))
     with serving(folder, tmp_path / "voices") as server:
         (folder / "talker.onnx.data").write_bytes(b"")  # as cp starts by doing
-        with pytest.raises(openai.APIConnectionError):
+        for probe in map(server.http.get, ["/health", "/ready"]):
+            assert (probe.status_code, "copied over" in probe.text) == (503, True)
+        with pytest.raises(openai.InternalServerError):
             server.speak("Hello.")
-        assert server.process.wait(PATIENCE) == -signal.SIGBUS
-        assert "Bus error" in server.log
+        assert "talker.onnx.data was overwritten" in server.log
 
 
 def test_the_command_says_why_it_cannot_start(server, bundle):

@@ -153,13 +153,16 @@ def test_cut_speech_never_looks_finished(server):
     with pytest.raises(openai.InternalServerError, match="ran far longer"):
         server.speak(max_frames=None, stream=False)
     lines, fields = [], BODY | {"max_frames": None, "stream_format": "sse"}
+    fields |= {"response_format": "mulaw"}  # whose resampler holds some samples back
     with (
         server.http.stream("POST", SPEECH, json=fields) as reply,
         pytest.raises(httpx2.RemoteProtocolError),
     ):
         lines += filter(None, reply.iter_lines())
-    last = json.loads(lines[-1].removeprefix("data: "))
+    *deltas, last = (json.loads(line.removeprefix("data: ")) for line in lines)
     assert (last["type"], last["error"]["code"]) == ("error", "speech_cut")
+    seconds = sum(len(base64.b64decode(delta["audio"])) for delta in deltas) / 8000
+    assert f"cut at {seconds:.1f} s" in last["error"]["message"]
     body = json.dumps(BODY | {"max_frames": None})
     head = f"POST {SPEECH} HTTP/1.0\r\nAuthorization: Bearer {KEY}\r\nContent-Length: {len(body)}"
     with socket.create_connection(server.address.split(":"), PATIENCE) as old_client:

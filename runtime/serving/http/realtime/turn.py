@@ -121,6 +121,8 @@ class Turn:
 
     def _as_far_as_spoken(self, unfinished: Segment) -> Segment:
         """Its audio has not ended, so its pace is taken to be that of the sentences before it."""
+        if not unfinished.text:  # and its speed may be one that was refused
+            return unfinished
         allowed = sum(ROOMY.seconds(sentence.text) for sentence in self._sentences)
         pace = unfinished.start / allowed if allowed else 0.5 / self._fields.speed
         likely_end = unfinished.start + pace * ROOMY.seconds(unfinished.text)
