@@ -2,6 +2,7 @@
 
 import bisect
 import html
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ import click
 from talkport import Aligner, Chunk, Word
 from talkport.evaluation.aligner import as_written
 from talkport.evaluation.pretrained import ALIGNER
+from talkport.evaluation.words import without_tags
 
 if TYPE_CHECKING:
     from talkport.cli.books.subtitles import Cue
@@ -61,8 +63,10 @@ def cues_by_word(cues: Iterable[tuple[int, "Cue"]]) -> Iterator[tuple[int, "Cue"
 
 def stamped(wrapped: str, cue: "Cue", spell: Callable[[float], str]) -> str:
     """A cue's wrapped text as WebVTT has it: escaped, and with a time before each later word."""
-    places = [i for i, character in enumerate(wrapped) if not character.isspace()]
-    unspaced, found = "".join(wrapped.split()), 0
+    untagged = without_tags(cue.text)  # or a word's letters might be found inside a tag
+    said = (not b.isspace() for a, b in zip(cue.text, untagged, strict=True) if not a.isspace())
+    places = [*itertools.compress((i for i, c in enumerate(wrapped) if not c.isspace()), said)]
+    unspaced, found = "".join(untagged.split()), 0
     pieces, done, last_ms = list[str](), 0, 1
     for number, word in enumerate(cue.words):
         start = unspaced.index(letters := "".join(word.text.split()), found)

@@ -14,7 +14,7 @@ from talkport import Word
 from talkport.cli.books.subtitles import Cue, write_subtitles
 from talkport.evaluation.aligner import as_written
 from talkport.evaluation.ctc import force_align
-from talkport.evaluation.words import find_words
+from talkport.evaluation.words import as_read, find_words, without_tags
 from tests.serving.http_server import serving
 from tests.support.books import read_cues
 
@@ -66,6 +66,7 @@ def test_what_a_word_is(text, words):
             "To Gotham now",
             [("To", 0, 0.5), ("New York", 1, 1.5), ("now", 2, 2.5)],
         ),
+        ("New [sigh] York", "Gotham", [("New York", 0, 0.5)]),
         ("$5 million", "five million dollars", [("$5", 0, 0.5), ("million", 1, 2.5)]),
         ("Go (not this) on", "Go on", [("Go", 0, 0.5), ("on", 1, 1.5)]),
         ("有25个", "有二十五个", [("有", 0, 0.5), ("25", 1, 3.5), ("个", 4, 4.5)]),
@@ -73,6 +74,20 @@ def test_what_a_word_is(text, words):
 )
 def test_written_words_take_the_times_of_what_was_said_for_them(written, spoken, expected):
     assert as_written(timed(spoken), written) == [Word(*word) for word in expected]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<think>Greet them first.</think>Hello world.",
+        '<speak>Hello <break time="1s"/> <emphasis level="strong">world</emphasis>.</speak>',
+        'Hello <a href="test">world</a>. ~~Thank you~~',
+    ],
+)
+def test_the_written_words_are_those_that_are_spoken(text):
+    with talkport.load("demo") as tts:
+        spoken = tts.speak(text, seed=1).text
+    assert timed(as_read(text, plain=False)) == timed(spoken) == timed("Hello world.")
 
 
 def test_a_cut_speech_does_not_take_in_the_rest_of_its_text():
@@ -87,7 +102,7 @@ TEXTS = st.text("ab 5$<>&[]好。\n", max_size=90)
 def test_words_come_from_the_text_in_its_order(written, spoken, cut):
     words = as_written(timed(spoken), written, cut=cut)
     pattern = ".*".join(re.escape(word.text) for word in words)
-    assert re.search(pattern, " ".join(written.split()))
+    assert re.search(pattern, " ".join(without_tags(written).split()))
     assert all(a.end <= b.start for a, b in itertools.pairwise(words))
     assert as_written(timed(written), written) == timed(written)
 
@@ -102,6 +117,14 @@ def test_webvtt_gains_only_rising_times(tmp_path_factory, text):
     assert re.sub(stamp, "", path.read_text()) == without
     seconds = [60 * int(m) + int(s) for m, s in re.findall(stamp, path.read_text())]
     assert seconds == list(range(1, len(words)))
+
+
+def test_a_time_never_falls_inside_a_tag(tmp_path):
+    text = "Ha [laugh] a laugh"
+    write_subtitles(tmp_path / "a.vtt", [(1, Cue(text, 0, 9, words=tuple(timed(text))))])
+    assert read_cues(tmp_path / "a.vtt") == [
+        (0, 9, "Ha [laugh] <00:00:01.000>a <00:00:02.000>laugh")
+    ]
 
 
 def test_subtitles_of_both_kinds(tmp_path):

@@ -19,7 +19,7 @@ from tests.support.books import read_cues
 pytestmark = pytest.mark.judges
 
 RATE = 24000
-WRITTEN = "**Hello** Nguyen, please call 59.\n\nThank you!"
+WRITTEN = "<think>Be kind.</think>**Hello** Nguyen, please call 59.\n\nThank you!"
 WORDS = ["Hello", "Nguyen,", "please", "call", "59.", "Thank", "you!"]
 
 
@@ -107,6 +107,7 @@ def test_words_that_were_never_reached_are_left_out(tts):
     frames = round(whole.words[3].start / whole.duration * len(whole.codes))
     cut = tts.speak(text, seed=1, max_frames=frames, aligner=aligner())
     assert [word.text for word in cut.words] == ["Good", "morning,", "thank"]
+    assert aligner().words(cut) == cut.words
     assert tts.speak("...", aligner=aligner()).words == ()
 
 

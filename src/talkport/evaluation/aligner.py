@@ -13,7 +13,7 @@ from talkport.console import needing_extra
 from talkport.errors import CheckpointError
 from talkport.evaluation.ctc import force_align
 from talkport.evaluation.pretrained import ALIGNER, AudioModel, loading, resample
-from talkport.evaluation.words import as_read, find_words, spell_numbers
+from talkport.evaluation.words import as_read, find_words, spell_numbers, without_tags
 from talkport.runtime.audio.pauses import audible_span
 from talkport.runtime.results import Chunk, Speech, Word
 from talkport.runtime.text.checks import check_text
@@ -65,11 +65,14 @@ class Aligner:
             speech: A `Speech`, a stream, or all of a stream's chunks.
             text: What was given to be spoken. By default, the speech's own, which may be rewritten.
             language, plain: Those of the speech. The first decides how numbers are read.
-            cut: The speech ended early, so words that are not heard are left out.
+            cut: The speech ended early, so words that are not heard are left out. A `Speech`
+                says so itself.
         """
+        if isinstance(speech, Speech):
+            speech, cut = _chunks(speech), cut or speech.finish_reason != "stop"
         written = None if text is None else as_read(check_text(text, "text"), plain=plain)
         spoken, start = list[Word](), 0.0
-        for segment in _segments(_chunks(speech) if isinstance(speech, Speech) else speech):
+        for segment in _segments(speech):
             with self._lock:  # one at a time, to leave cores and memory for speech
                 spoken += (w.later(start) for w in self._align(segment, language, cut))
             start += segment.duration
@@ -157,7 +160,7 @@ def as_written(spoken: Sequence[Word], text: str, *, cut: bool = False) -> list[
         if len(old) == len(new):
             pairs[:0] = zip(old, new, strict=True)
         elif old and new:
-            phrase = " ".join(text[old[0].start() : old[-1].end()].split())
+            phrase = " ".join(without_tags(text[old[0].start() : old[-1].end()]).split())
             words.append(Word(phrase, new[0].start, new[-1].end))
         elif new and words:  # such as the dollars of "$5 million"
             words[-1] = replace(words[-1], end=new[-1].end)

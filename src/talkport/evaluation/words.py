@@ -7,6 +7,7 @@ import regex
 from talkport.errors import InputError
 from talkport.runtime.text.cleaning import TAG, clean
 from talkport.runtime.text.markdown import MarkdownStripper
+from talkport.runtime.text.markup import without_markup
 from talkport.runtime.text.normalizing import normalizer
 
 # Scripts without spaces, in which each character stands for a word.
@@ -20,8 +21,8 @@ _TAG = regex.compile(TAG)
 
 
 def as_read(text: str, *, plain: bool) -> str:
-    """Without what a reader does not see: Markdown's marks, and the wrapping of lines."""
-    return clean(text if plain else MarkdownStripper().feed(text, last=True))
+    """Without what a reader does not see: reasoning, markup, and the wrapping of lines."""
+    return clean(text if plain else MarkdownStripper().feed(without_markup(text), last=True))
 
 
 def without_tags(text: str) -> str:
