@@ -1,31 +1,29 @@
 """The `talkport eval` command."""
 
 import functools
-import json
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from talkport import Synthesizer, load
-from talkport.cli.options import PATH, device_option, speech_options, threads_option
-from talkport.cli.reports import print_table
+from talkport.cli.options import PATH, device_option, json_option, speech_options, threads_option
+from talkport.cli.reports import print_report
 from talkport.cli.speaking import Advance
 from talkport.cli.text_input import read_file
 from talkport.console import needing_extra, progress_bars
 from talkport.engines.bundle import open_bundle
 from talkport.errors import InputError, TalkportError
 from talkport.evaluation.pretrained import RECOGNIZER, SPEAKER_MODEL
+from talkport.evaluation.sentences import DEMO, Sentence, built_in, read_sentences
 from talkport.files import Inputs, atomic_file, check_writable
 from talkport.models.cache import find_bundle
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.decoding import check_encoding
 from talkport.runtime.text.pronunciations import read_pronunciations
-
-if TYPE_CHECKING:
-    from talkport.evaluation.sentences import Sentence
 
 T = TypeVar("T")
 
@@ -34,8 +32,8 @@ def _share(given: str) -> float:
     """A bare 5 could mean either, and as 500% it would let every bundle pass."""
     number, percent, _ = (given := given.strip()).partition("%")
     try:
-        share = float(number) / (100 if percent else 1)
-    except ValueError:
+        share = float(Decimal(number) / (100 if percent else 1))  # in floats, 0.7% is under 7/1000
+    except (ArithmeticError, ValueError):
         share = -1
     if not (0 <= share < 1 and given == number + percent):
         raise ValueError(f"{given!r} is not a share under 100%. Write it as 5% or 0.05.")
@@ -55,7 +53,7 @@ def _share(given: str) -> float:
 @click.option("--seeds", type=click.IntRange(1, 1000), default=3, help="Takes of each sentence.")
 @click.option("--max-wer", type=_share, metavar="SHARE", help="Fail above this, such as 5%.")
 @click.option("--report", "page", type=PATH, help="Also write this .html file, to listen to.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @click.option("--recognizer", default=RECOGNIZER, help="A name on the hub, or a folder.")
 @click.option("--speaker-model", default=SPEAKER_MODEL, help="Likewise, or `none`.")
 @click.option(
@@ -88,7 +86,6 @@ def evaluate(
     with needing_extra("eval", "Evaluating"):
         from talkport.evaluation.judges import Recognizer, SpeakerModel
         from talkport.evaluation.report import Report
-        from talkport.evaluation.sentences import DEMO, built_in, read_sentences
         from talkport.evaluation.takes import Evaluator, check_sentences
     # Everything that can be checked without a model comes first: those may take minutes to get.
     sayings = flags["pronounce"]
@@ -128,11 +125,7 @@ def evaluate(
     evaluator = Evaluator(sentences, options, seeds, words, voices, similar_to)
     evaluations = with_each("Evaluating", evaluator.evaluate)
     report = Report(evaluations, seeds, recognizer, speaker_model if compares else None, max_wer)
-    if as_json:
-        click.echo(json.dumps(report.fields(), indent=2))
-    else:
-        print_table(report.rows())
-        click.echo("\n".join(["", *report.notes]))
+    print_report(as_json, report.fields(), report.rows(), ["", *report.notes])
     if page:
         with atomic_file(page) as written:
             written.write(report.page().encode(errors="replace"))
@@ -140,7 +133,7 @@ def evaluate(
         raise TalkportError(report.failure)
 
 
-def _voiced(sentences: list["Sentence"], flags: dict[str, Any]) -> list["Sentence"]:
+def _voiced(sentences: list[Sentence], flags: dict[str, Any]) -> list[Sentence]:
     """A voice that the command names takes the place of a list's clips."""
     if flags["speaker"] or flags["voice"] or flags["ref_audio"]:
         return [replace(sentence, clip=None, clip_text=None) for sentence in sentences]

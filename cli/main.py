@@ -87,11 +87,9 @@ def export(model: str, output: Path, no_build: bool, **options: Any) -> None:
 def build(bundle: str, max_batch: int | None, device: int | str | None) -> None:
     """Build BUNDLE's TensorRT engines for this machine, or for a kind of card."""
     index = None if isinstance(device, str) else device
-    if index is None and is_checkpoint(bundle):  # which would first be exported for the CPU
-        raise InputError(
-            f"{bundle} is a checkpoint. Give a GPU's number, or export it with --target tensorrt."
-        )
-    folder = find_bundle(bundle, index, thinker=None)
+    # Without a GPU here, a checkpoint would be exported for the CPU.
+    instead = "Give a GPU's number, or export it with --target tensorrt." * (index is None)
+    folder = find_bundle(bundle, index, thinker=None, instead=instead)
     parts, builder = open_parts(folder, hash_all=True), Builder(device)
     with progress_bars() as progress:
         builder.build(*parts.present, progress=progress, max_batch=max_batch)

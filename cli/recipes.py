@@ -14,7 +14,6 @@ from talkport.engines.gpu.recipes import write_recipe
 from talkport.engines.gpu.samples import sample_calls
 from talkport.engines.manifest import BaseManifest
 from talkport.errors import InputError
-from talkport.exporter.model_name import is_checkpoint
 from talkport.models.cache import find_bundle
 
 _EXPORT = "talkport export MODEL -o BUNDLE --target tensorrt --no-build"
@@ -29,9 +28,7 @@ def recipes(bundle: str, output: Path, batch: int, as_json: bool) -> None:
     """Write Polygraphy and trtexec commands, with sample inputs, for each graph of BUNDLE."""
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise InputError(f"{output} is in use, so it is left alone. Name a new or empty folder.")
-    if is_checkpoint(bundle):  # which would first be exported for the CPU
-        raise InputError(f"{bundle} is a checkpoint. First run: {_EXPORT}")
-    parts = open_parts(find_bundle(bundle, None, thinker=None))
+    parts = open_parts(find_bundle(bundle, None, thinker=None, instead=f"First run: {_EXPORT}"))
     _check(bundle, parts.main.manifest, batch)
     samples = [(part, s) for part in parts.present for s in sample_calls(part.manifest, batch)]
     written = {}

@@ -213,11 +213,15 @@ def verify_rows(reports: Iterable["StageReport"]) -> Rows:
     ]
 
 
-def print_report(as_json: bool, fields: dict[str, Any], rows: Rows) -> None:
+def print_report(
+    as_json: bool, fields: dict[str, Any], rows: Rows, notes: Iterable[str] = ()
+) -> None:
     if as_json:
         click.echo(json.dumps(fields, indent=2))
     else:
         print_table(rows)
+        for note in notes:
+            click.echo(note)
 
 
 def print_table(rows: Rows) -> None:

@@ -48,7 +48,7 @@ COMMANDS = {
     "verify": "BUNDLE --checkpoint --codec --lora --text --frames --device --json",
     "bench": "BUNDLE --text --frames --runs --concurrency --threads --device --json --url --rate "
     "--max-latency --percentile --max-streams --chart --duration --sentences --model --voice "
-    "--field --api-key",
+    "--field --api-key --encoding",
     "serve": "BUNDLE --host --port --api-key --voices --max-text --max-upload --max-queue "
     "--max-requests --drain-timeout --threads --device --voice --language --instructions --alias "
     "--strict --cors --access-log --max-batch --max-wait --word-times --aligner",

@@ -14,15 +14,18 @@ from click.core import ParameterSource
 
 from talkport.cli.load_test import chart as curve
 from talkport.cli.load_test.results import PERCENTILES, Goal, Level, Results
-from talkport.cli.load_test.texts import MIXED, read_texts
+from talkport.cli.load_test.texts import MIXED
 from talkport.cli.load_test.traffic import Speak, Traffic
 from talkport.cli.options import PATH
-from talkport.cli.reports import print_table
+from talkport.cli.reports import print_report
+from talkport.cli.text_input import read_file
 from talkport.console import needing_extra, progress_bars, say
 from talkport.errors import InputError, TalkportError
+from talkport.evaluation.sentences import read_sentences
 from talkport.files import atomic_file
-from talkport.runtime.text.checks import EMPTY, check_text
+from talkport.runtime.text.checks import EMPTY, MAX_CHARACTERS, check_text
 from talkport.runtime.text.cleaning import clean
+from talkport.runtime.text.decoding import check_encoding
 
 # Not the variable of `talkport serve`, whose key would go to whichever server was measured.
 _KEY_VARIABLE = "TALKPORT_BENCH_API_KEY"
@@ -109,8 +112,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "type": PATH,
         "metavar": "FILE",
         "show_default": "ten of mixed lengths",
-        "help": "A text on each line.",
+        "help": "A text on each line, or a list in Seed-TTS-eval's form.",
     },
+    "--encoding": {"help": "Of that file, if it is not UTF-8 or UTF-16."},
     "--model": {"show_default": "tts-1, or talkport for Triton"},
     "--voice": {"show_default": "alloy, or the model's own for Triton"},
     "--field": {
@@ -168,6 +172,7 @@ def load_server(
     field: tuple[tuple[str, Any], ...],
     text: str | None,
     sentences: Path | None,
+    encoding: str | None,
     duration: float,
     rate: float | None,
     concurrency: int,
@@ -180,7 +185,11 @@ def load_server(
         raise InputError(EMPTY)
     if chart and chart.suffix.lower() != ".svg":
         raise InputError(f"The chart is SVG, so name it such as {chart.stem}.svg.")
-    texts = read_texts(sentences) if sentences else [text] if text else MIXED
+    check_encoding(encoding)
+    texts = [text] if text else list(MIXED)
+    if sentences:
+        read = read_sentences(read_file(sentences, encoding), sentences, MAX_CHARACTERS)
+        texts = [sentence.text for sentence in read]
     named = {"model": model, "voice": voice}
     fields = dict(field) | {name: check_text(v, name) for name, v in named.items() if v}
     goal = Goal(1000 * max_latency, percentile) if max_latency else None
@@ -200,12 +209,7 @@ def load_server(
             results = Results(asyncio.run(measure()), goal)
         if picture and goal:
             picture.write(curve.draw(results, goal).encode())
-    if as_json:
-        click.echo(json.dumps(results.fields(), indent=2))
-    else:
-        print_table(results.rows())
-        for note in results.notes():
-            click.echo(note)
+    print_report(as_json, results.fields(), results.rows(), results.notes())
 
 
 def _connect(

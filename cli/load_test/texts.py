@@ -1,10 +1,4 @@
-"""What the requests say."""
-
-from pathlib import Path
-
-from talkport.cli.text_input import read_file
-from talkport.errors import InputError
-from talkport.runtime.text.cleaning import clean
+"""What the requests say by default."""
 
 # Mostly short, as an assistant's turns are. They keep to the words that the demo voice knows.
 MIXED = (
@@ -23,11 +17,3 @@ MIXED = (
     "you call me now? Please call four, one, two, zero. Yes, you can speak now. The call works, "
     "the model is very fast. Thank you very much.",
 )
-
-
-def read_texts(path: Path) -> list[str]:
-    """One from each line that is not blank."""
-    texts = [line.strip() for line in read_file(path, None).splitlines() if clean(line)]
-    if not texts:
-        raise InputError(f"{path} has no text. Give it a line for each request.")
-    return texts

@@ -64,6 +64,21 @@ def test_an_old_export_speaks_with_one_warning_whose_command_clears_it(cached, t
     assert not old.exists()
 
 
+@pytest.mark.parametrize("name", ["../codec", "parts/codec", "{}/codec", "codec"])
+def test_an_export_is_renewed_with_the_codec_that_it_names(made, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    codec = Path("model", name) if "parts" in name else Path("codec")
+    for folder in Path("model"), codec:
+        folder.mkdir(parents=True)
+        (folder / "config.json").touch()
+    named = {"audio_tokenizer": {"audio_tokenizer_name_or_path": name.format(tmp_path)}}
+    Path("model/processor_config.json").write_bytes(msgspec.json.encode(named))
+    assert find_bundle("model", None) == find_bundle("model", None)
+    (codec / "model.safetensors").touch()
+    find_bundle("model", None)
+    assert made.call_count == 2
+
+
 def test_the_newest_export_is_used(cached):
     cached("cpu-int8", export_revision=0)
     cached("cpu-int8-thinker")

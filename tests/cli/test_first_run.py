@@ -94,7 +94,8 @@ def test_a_folder_is_exported_again_only_when_its_model_changes(checkpoints, cop
     os.utime(folder / "speech_tokenizer" / "model.safetensors", (1, 1))
     assert _cache_key(".") != key
     pickles = [f"{part}/{name}" for part in (".", "speech_tokenizer") for name in PICKLE_FILES]
-    for name in "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin", *pickles:
+    adapter = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+    for name in *adapter, *pickles, "chat_template.jinja":
         key = _cache_key(".")
         (folder / name).touch()
         assert _cache_key(".") != key

@@ -105,6 +105,18 @@ def test_a_missing_revision_or_subfolder_is_named_and_nothing_stands_in(hub, che
         find(f"{NAME}/typo", None)
 
 
+@pytest.mark.parametrize("line", ["build {} --device sm_89", "recipes {} -o out"])
+def test_a_command_for_tensorrt_refuses_a_checkpoint_before_any_export(
+    hub, checkpoints, line, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    downloaded = hub(checkpoints("qwen3-tts-wide"))
+    for model in NAME, "demo":
+        with pytest.raises(TalkportError, match=r"(no bundle|a checkpoint).*--target tensorrt"):
+            invoke(*line.format(model).split())
+    assert (downloaded, report("cache")["bundles"]) == ([], [])
+
+
 def test_what_a_killed_export_left_is_listed_and_cleared(tmp_path):
     (cache := tmp_path / "cache").mkdir()
     for model in NAME, "other/model":

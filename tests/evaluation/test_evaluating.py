@@ -12,6 +12,7 @@ import pytest
 import soundfile
 
 import talkport
+from talkport.cli.evaluate import _share
 from talkport.evaluation import judges
 from talkport.evaluation.judges import Recognizer
 from tests.evaluation.judging import error_of, invoke
@@ -83,6 +84,10 @@ def test_the_gate_shuts_above_its_limit(judge, limit, status):
     assert result.exit_code == status
     assert re.search(r"^Word errors +0\.0% \(0\.0% to 36\.9%\) +10\.0% \(", result.stdout, re.M)
     assert ("but demo has 10.00%" in result.stderr) == bool(status)
+
+
+def test_a_rate_at_the_very_limit_passes():
+    assert [_share(f"{tenths / 10}%") for tenths in range(1000)] == [n / 1000 for n in range(1000)]
 
 
 def test_only_a_steady_difference_is_marked(judge):

@@ -11,7 +11,7 @@ import numpy as np
 
 from talkport.console import needing_extra
 from talkport.errors import CheckpointError, InputError, first_line
-from talkport.exporter.model_name import is_hub_name
+from talkport.exporter.model_name import HubName, is_hub_name
 from talkport.types import Array
 
 RECOGNIZER = "openai/whisper-large-v3-turbo"
@@ -31,13 +31,17 @@ def loading(
         torch.empty(0, device=device)
     except Exception as error:  # of several kinds, by the back end
         raise InputError(f"The {role} cannot run on {device!r}: {first_line(error)}.") from error
-    name = os.fspath(name)
-    place, _, revision = (name, "", "") if Path(name).is_dir() else name.partition("@")
-    if not (Path(place).is_dir() or is_hub_name(place)):
-        raise CheckpointError(f"The {role} {name} is neither a folder nor a name on the hub.")
+    place, revision = os.fspath(name), None
+    if not Path(place).is_dir():
+        if not is_hub_name(place) or (named := HubName.parse(place)).subfolder:
+            raise CheckpointError(
+                f"The {role} {name} is neither a folder nor a name on the hub, as in owner/model "
+                "or owner/model@revision."
+            )
+        place, revision = named.repository, named.revision
     try:
         with quietly():
-            yield place, {"revision": revision or None, "trust_remote_code": False}
+            yield place, {"revision": revision, "trust_remote_code": False}
     except MemoryError:
         raise
     except Exception as error:

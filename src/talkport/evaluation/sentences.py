@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from talkport.errors import InputError
-from talkport.evaluation.scoring import comparable
 from talkport.evaluation.words import as_read, without_tags
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.text.checks import check_text
 from talkport.runtime.text.languages import language_code, language_name
 
 DEMO = "demo"  # stands for a language: the demo voice's few words
-_LONGEST = 2000  # characters
+_LONGEST = 2000  # characters, by default
 _MOST = 100_000
 _NAMED = re.compile(r'"?[\w./\\-]+"? *\|(?!>)')
 _TABLES = ".csv", ".tsv", ".json", ".jsonl"
@@ -55,7 +54,7 @@ def built_in(language: str) -> list[Sentence]:
     return [Sentence(str(number), text) for number, text in enumerate(texts[code or ""], 1)]
 
 
-def read_sentences(text: str, origin: Path) -> list[Sentence]:
+def read_sentences(text: str, origin: Path, longest: int = _LONGEST) -> list[Sentence]:
     """It is a list if most lines start with a name. Its clips are found from its own folder."""
     numbered = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
     lines = {number: line for number, line in numbered if _has_text(line)}
@@ -71,8 +70,8 @@ def read_sentences(text: str, origin: Path) -> list[Sentence]:
         sentence = (
             _read_entry(line, origin.parent, place) if is_list else Sentence(str(number), line)
         )
-        check_text(sentence.text, f"sentence of {place}", _LONGEST)
-        if not comparable(without_tags(as_read(sentence.text, plain=False))):
+        check_text(sentence.text, f"sentence of {place}", longest)
+        if not any(map(str.isalnum, without_tags(as_read(sentence.text, plain=False)))):
             raise InputError(f"{place} has no words to say. Remove it.")
         sentences.append(sentence)
     return sentences

@@ -1,6 +1,9 @@
 """Finds the bundle for a model's name, and fetches or exports it into the cache if need be."""
 
+import contextlib
 import hashlib
+import itertools
+import json
 import os
 import re
 import shlex
@@ -18,6 +21,7 @@ from talkport.errors import (
     BundleError,
     CheckpointError,
     DamagedBundleError,
+    InputError,
     TalkportError,
     os_errors_as,
 )
@@ -32,18 +36,25 @@ DEMO_BUNDLE = Path(__file__).with_name("demo")  # `make demo-bundle` writes it
 # Their order goes into the names of cached exports, so add new ones at the end.
 _MODEL_FILES = ["*.json", "*.safetensors", "*.pth", "merges.txt", "*/config.json"]
 _MODEL_FILES += ["*/*.safetensors", "adapter_model.bin"]
-_MODEL_FILES += ["pytorch_model.bin", "*/pytorch_model.bin", "*/model.pth"]
+_MODEL_FILES += ["pytorch_model.bin", "*/pytorch_model.bin", "*/model.pth", "chat_template.jinja"]
 
 
-def find_bundle(model: str, device: int | None, *, thinker: bool | None = False) -> Path:
-    """`model` itself if it is a bundle, and otherwise the one that the name stands for."""
+def find_bundle(
+    model: str, device: int | None, *, thinker: bool | None = False, instead: str = ""
+) -> Path:
+    """`model` itself if it is a bundle, and otherwise the one that the name stands for.
+
+    With advice on what to do `instead`, a checkpoint is refused and not exported.
+    """
     with os_errors_as(BundleError, f"Cannot open {model}"):
         path = Path(model)
         if path.is_dir() and (peek_manifest(path) or not is_checkpoint(model)):
             return path  # if it is no bundle either, loading says so
+        if instead and is_checkpoint(model):
+            raise InputError(f"{model} is a checkpoint. {instead}")
         if is_demo(model) and device is None:
             return DEMO_BUNDLE
-        return _find_in_cache(model, device, thinker)
+        return _find_in_cache(model, device, thinker, instead)
 
 
 def is_cached_for(folder: Path, model: str) -> bool:
@@ -86,7 +97,7 @@ class _Entry:
         return folder
 
 
-def _find_in_cache(model: str, device: int | None, thinker: bool | None) -> Path:
+def _find_in_cache(model: str, device: int | None, thinker: bool | None, instead: str) -> Path:
     try:
         checkpoint = local_folder(model)
     except CheckpointError as error:
@@ -95,7 +106,7 @@ def _find_in_cache(model: str, device: int | None, thinker: bool | None) -> Path
         return fetched.newest()
     options = replace(_default_options(device), thinker=thinker)
     kind = f"{options.target}-{options.precision}{'-thinker' * bool(thinker)}"
-    if (exported := _Entry(f"{_cache_key(model)}-{kind}")).usable:
+    if (exported := _Entry(f"{_cache_key(model)}-{kind}")).usable and not instead:
         if _is_outdated(exported.usable[folder := exported.newest()]):
             warn(
                 f"An earlier talkport exported {folder}. To export it again with today's graphs, "
@@ -104,6 +115,8 @@ def _find_in_cache(model: str, device: int | None, thinker: bool | None) -> Path
         return folder
     if not checkpoint and fetch_bundle(model, folder := fetched.free_folder()):
         say(f"Fetched {model} to {folder}. Later runs start from there.")
+    elif instead:
+        raise InputError(f"The hub shows no bundle at {model}. {instead}")
     else:
         try:
             run_export(model, folder := exported.free_folder(), options, keep_existing=True)
@@ -139,10 +152,20 @@ def _cache_key(model: str) -> str:
     if folder := local_folder(model):
         folder = folder.resolve()
         name, identity = folder.name, [str(folder)]
-        for pattern in _MODEL_FILES:
-            for file in sorted(folder.glob(pattern)):
+        for place, pattern in itertools.product([folder, *_outside_codec(folder)], _MODEL_FILES):
+            for file in sorted(place.glob(pattern)):
                 status = file.stat()
                 identity.append(f"{file} {status.st_size} {status.st_mtime_ns}")
     digest = hashlib.sha256(os.fsencode("\n".join(identity))).hexdigest()[:12]
     label = re.sub(r"[^A-Za-z0-9.]+", "-", name).strip(".-")[:64] or "model"
     return f"{label}-v1-{digest}"
+
+
+def _outside_codec(folder: Path) -> list[Path]:
+    """Higgs's processor may name a folder elsewhere. An export reports any fault in that file."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        processor = json.loads((folder / "processor_config.json").read_bytes())
+        name = processor["audio_tokenizer"]["audio_tokenizer_name_or_path"]
+        for codec in filter(Path.is_dir, [folder / name, Path(name)]):
+            return [] if codec.parent == folder else [codec.resolve()]
+    return []

@@ -224,6 +224,10 @@ def test_the_requests_carry_what_was_given(report, tmp_path, monkeypatch):
     assert server.requests[-1].fields == usual | given | {"sample_rate": 12000}
     assert "Authorization: Bearer sésame\r\n" in server.requests[-1].head
 
+    lines.write_bytes("a|Déjà vu.\nb|Encore.".encode("cp1252"))
+    report(server := paced(0.1, 0), "--sentences", lines, "--encoding=cp1252", "--duration=5")
+    assert {request.fields["input"] for request in server.requests} == {"Déjà vu.", "Encore."}
+
 
 @pytest.mark.parametrize(
     ("given", "path"),
@@ -309,7 +313,7 @@ def test_a_server_that_cannot_be_measured_gets_one_request(bench, tmp_path, answ
         (["--field=speed"], URL, "not NAME=VALUE"),
         (["--field=sample_rate=8k"], URL, "must be a whole number"),
         (["--text= "], URL, "The text is empty"),
-        (["--sentences=blank.txt"], URL, "has no text"),
+        (["--sentences=blank.txt"], URL, "has 0 sentences"),
         (["--sentences=none.txt"], URL, "none.txt: No such file"),
         (["--api-key=a\nb"], URL, "a line break"),
         ([], "127.0.0.1:1", "is not like http://"),
