@@ -108,6 +108,12 @@ def test_runaways_and_failures_are_counted_and_not_retried(bundle, copy_of):
     assert Path("a.html").read_text().count("<b>ran away</b>") == 2
 
 
+def test_a_model_that_takes_no_language_is_judged_in_one_without_a_warning(bundles, judge):
+    options = "--sentences=a.txt", "--seeds=1", "--max-frames=2", "--language=de"
+    result = invoke("eval", bundles("fish-tiny"), *options)
+    assert (result.exit_code, result.stderr, judge.languages) == (0, "", {"de"})
+
+
 def test_a_lists_clips_are_cloned_and_compared_with(bundles, judge):
     for name, samples in ("a.wav", 9000), ("b.wav", 12000):
         soundfile.write(name, *make_clip(samples, 24000))

@@ -26,6 +26,7 @@ FAILED = "failed"  # in place of a finish reason
 _KEPT = 5  # worst takes of a bundle, with their audio
 _ROUND = 32  # takes that are spoken before any is judged, so that the judges do not slow them
 _WARM_UP_FRAMES = 3
+_NO_LANGUAGE = "the language is ignored."  # by a model, though the recogniser goes by it
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,7 +79,8 @@ def check_sentences(
                 raise InputError(f"{name}, sentence {sentence.name}: {error}") from error
             advance(1 / len(sentences))
     for warning in dict.fromkeys(warnings):
-        warn(warning)
+        if not warning.endswith(_NO_LANGUAGE):
+            warn(warning)
 
 
 class Evaluator:
