@@ -32,7 +32,8 @@ _KEY_VARIABLE = "TALKPORT_BENCH_API_KEY"
 _OPEN_FILES = 10_240  # the most that macOS allows
 _FOR_BUNDLES = "frames", "runs", "threads", "device"
 _FOR_BOTH = "text", "concurrency"
-_FOR_SWEEPS = "percentile", "max_streams", "chart"
+_NEEDS = dict.fromkeys(["percentile", "max_streams", "chart"], "max_latency")
+_NEEDS |= {"encoding": "sentences"}
 _RIVALS = ("rate", "concurrency", "max_latency"), ("text", "sentences")
 
 
@@ -148,8 +149,8 @@ def options_for(bundle: str | None, options: dict[str, Any]) -> dict[str, Any]:
     for name in given:
         if name not in _FOR_BOTH and (name in _FOR_BUNDLES) == for_servers:
             raise click.UsageError(f"{_flag(name)} needs {'a BUNDLE' if for_servers else '--url'}.")
-        if name in _FOR_SWEEPS and "max_latency" not in given:
-            raise click.UsageError(f"{_flag(name)} needs --max-latency.")
+        if name in _NEEDS and _NEEDS[name] not in given:
+            raise click.UsageError(f"{_flag(name)} needs {_flag(_NEEDS[name])}.")
     for rivals in _RIVALS:
         if len(clash := [_flag(name) for name in rivals if name in given]) > 1:
             raise click.UsageError(f"Give only one of {' and '.join(clash)}.")

@@ -69,7 +69,7 @@ class Aligner:
                 says so itself.
         """
         if isinstance(speech, Speech):
-            speech, cut = _chunks(speech), cut or speech.finish_reason != "stop"
+            cut, speech = cut or speech.finish_reason != "stop", _chunks(speech)
         written = None if text is None else as_read(check_text(text, "text"), plain=plain)
         spoken, start = list[Word](), 0.0
         for segment in _segments(speech):

@@ -314,6 +314,7 @@ def test_a_server_that_cannot_be_measured_gets_one_request(bench, tmp_path, answ
         (["--field=sample_rate=8k"], URL, "must be a whole number"),
         (["--text= "], URL, "The text is empty"),
         (["--sentences=blank.txt"], URL, "has 0 sentences"),
+        (["--encoding=gbk"], URL, "--encoding needs --sentences"),
         (["--sentences=none.txt"], URL, "none.txt: No such file"),
         (["--api-key=a\nb"], URL, "a line break"),
         ([], "127.0.0.1:1", "is not like http://"),
