@@ -12,6 +12,7 @@ import pytest
 import soundfile
 
 import talkport
+from talkport.cli.evaluate import _share
 from talkport.evaluation import judges
 from talkport.evaluation.judges import Recognizer
 from tests.evaluation.judging import error_of, invoke
@@ -85,6 +86,10 @@ def test_the_gate_shuts_above_its_limit(judge, limit, status):
     assert ("but demo has 10.00%" in result.stderr) == bool(status)
 
 
+def test_a_rate_at_the_very_limit_passes():
+    assert [_share(f"{tenths / 10}%") for tenths in range(1000)] == [n / 1000 for n in range(1000)]
+
+
 def test_only_a_steady_difference_is_marked(judge):
     judge.answers = iter([*LINES, "", *LINES[1:], "", "", ""])
     found = evaluate("demo", "demo", "demo", "--seeds=1")
@@ -101,6 +106,12 @@ def test_runaways_and_failures_are_counted_and_not_retried(bundle, copy_of):
     assert (failing["runaways"]["value"], failing["failures"]["value"]) == (0, 1)
     assert (failing["wer"]["value"], failing["words_per_minute"]) == (1, None)
     assert Path("a.html").read_text().count("<b>ran away</b>") == 2
+
+
+def test_a_model_that_takes_no_language_is_judged_in_one_without_a_warning(bundles, judge):
+    options = "--sentences=a.txt", "--seeds=1", "--max-frames=2", "--language=de"
+    result = invoke("eval", bundles("fish-tiny"), *options)
+    assert (result.exit_code, result.stderr, judge.languages) == (0, "", {"de"})
 
 
 def test_a_lists_clips_are_cloned_and_compared_with(bundles, judge):
