@@ -26,6 +26,7 @@ Clip = str | os.PathLike[str] | bytes | BinaryIO | tuple[Any, int]
 _SHORTEST_SECONDS = 0.2
 _SILENCE = 1e-3  # -60 dB
 _LARGEST_BYTES = 1 << 28
+REMOTE_CLIP_VALUES = 1 << 25  # a minute of eight channels at 48 kHz fits
 
 
 def read_clip(clip: Clip, rate: int, max_samples: int) -> Array:

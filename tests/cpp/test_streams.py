@@ -40,7 +40,8 @@ def in_python(python_models):
 
     def speak(folder, job):
         options = {k: v for k, v in job.items() if k not in ("text", "fragments", "at_once")}
-        sampling = Sampling(seed=int(options.pop("seed")), top_k=options.pop("top_k", None))
+        chosen = {name: options.pop(name, None) for name in ("top_k", "repetition_penalty")}
+        sampling = Sampling(seed=int(options.pop("seed")), **chosen)
         with warnings.catch_warnings(action="ignore"):
             stream = python_models(folder).open(job.get("text"), **options, sampling=sampling)
             for fragment in job.get("fragments", ()):
@@ -98,6 +99,12 @@ def test_text_that_comes_only_when_it_is_needed_gives_the_same_speech(bundles, c
     jobs += [{"fragments": in_threes("Hello world."), "raw": True}]
     expected = compare(bundles("demo"), jobs, max_batch=2)
     assert {speech["finish"] for speech in expected} == {"stop"}
+
+
+def test_a_row_that_is_moved_out_keeps_its_history(bundle, compare):
+    """The penalty makes each code depend on all those before it."""
+    job = {"fragments": in_threes("a b c d e f g h i j k l m n"), "raw": True, "max_frames": 30}
+    compare(bundle, [job | {"top_k": 5, "repetition_penalty": 3}] * 2, max_batch=1)
 
 
 def test_plain_text_a_fresh_voice_and_nothing_to_say(bundles, compare):

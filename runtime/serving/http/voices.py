@@ -20,7 +20,7 @@ from filelock import FileLock
 from talkport import Synthesizer, Voice
 from talkport.errors import InputError, TalkportError
 from talkport.files import atomic_file
-from talkport.runtime.audio.clips import decode_clip
+from talkport.runtime.audio.clips import REMOTE_CLIP_VALUES, decode_clip
 from talkport.runtime.data_urls import is_data_url, read_data_url
 from talkport.runtime.serving.http.errors import ApiError, warn_once
 from talkport.runtime.serving.http.settings import Persona, Settings
@@ -34,7 +34,6 @@ _ID = re.compile(r"voice_[0-9a-f]{24}")
 _BASE64 = re.compile(r"[\w+/=\s-]{256,}+", re.ASCII)  # longer than a usual path
 _LONGEST_NAME = 100
 _MOST_VOICES = 1000
-_MOST_CLIP_VALUES = 1 << 25  # a minute of eight channels at 48 kHz fits
 
 
 class _Record(msgspec.Struct):
@@ -158,7 +157,7 @@ class Voices:
             message = "This model needs what the clip says, in the field ref_text."
             raise ApiError(400, "missing_parameter", message, "ref_text")
         longest = cloning.max_samples / cloning.sample_rate
-        return self._tts.clone(decode_clip(clip, "The clip", longest, _MOST_CLIP_VALUES), text)
+        return self._tts.clone(decode_clip(clip, "The clip", longest, REMOTE_CLIP_VALUES), text)
 
     def _check_name(self, name: str) -> None:
         key = _key(name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from talkport.engines.manifest import Cloning
 from talkport.errors import InputError
-from talkport.runtime.audio.clips import Clip, decode_clip
+from talkport.runtime.audio.clips import REMOTE_CLIP_VALUES, Clip, decode_clip
 from talkport.runtime.data_urls import is_data_url, read_data_url
 from talkport.runtime.options import SpeechOptions
 from talkport.runtime.serving.triton.config import INPUTS, LONGEST_TEXT_TIMEOUT
@@ -18,7 +18,6 @@ from talkport.runtime.voices.voice import CANNOT_CLONE
 
 _NOT_OPTIONS = "text", "flush", "cancel"
 _SEQUENCE_FIELDS = "sequence_id", "sequence_start", "sequence_end"
-_MOST_CLIP_VALUES = 1 << 25  # once unpacked, since a small file may hold gigabytes
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def _clip(data: bytes, cloning: Cloning | None) -> Clip:
     if is_data_url(url := data.decode("latin-1")):  # JSON cannot hold a file's bytes
         data = read_data_url(url, "ref_audio")
     longest = cloning.max_samples / cloning.sample_rate
-    return decode_clip(data, "ref_audio", longest, _MOST_CLIP_VALUES)
+    return decode_clip(data, "ref_audio", longest, REMOTE_CLIP_VALUES)
 
 
 def _json_object(text: str) -> object:
