@@ -3,6 +3,7 @@
 No tree is built: a `Target` is told of each element as libxml2 comes to it.
 """
 
+import abc
 import codecs
 import contextlib
 import html
@@ -48,17 +49,17 @@ def count_tags(markup: str) -> int:
     return markup.count("<") + markup.count("&")
 
 
-class Target:
+class Target(abc.ABC):
     """Names are in lower case, and an element's has no prefix."""
 
-    def opened(self, name: str, attributes: Mapping[str, str]) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def opened(self, name: str, attributes: Mapping[str, str]) -> None: ...
 
-    def closed(self) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def closed(self) -> None: ...
 
-    def data(self, text: str) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def data(self, text: str) -> None: ...
 
     def comment(self, text: str) -> None:
         """Also of whatever else starts with <! or <?."""

@@ -47,7 +47,7 @@ NOT_RUN = {
     r"make (reference|benchmark) CHECKPOINT=": "needs a real checkpoint",
     r"make (demo|cpp|test|format|kernels)$": "builds in the checkout",
     r"\S*pytest (--confcutdir \S+ )?tests/": "runs tests of this suite",
-    r"cmake |cc |build/cpp/talkport-speak ": "needs the C++ build; see tests/cpp",
+    r"cmake |cc |mkdir -p app/|build/cpp/talkport-speak ": "needs the C++ build; see tests/cpp",
     r"tritonserver |python examples/triton_client|.* grpc://": "needs Triton; see its tests",
     r"perf_analyzer |REPLICAS=.* haproxy ": "needs Triton; see tests/serving/triton/test_deploy.py",
     r"kubectl ": "needs a cluster",
@@ -222,7 +222,7 @@ def test_a_batch_writes_a_file_for_each_row(example):
     Path("lines.csv").write_text("text\nOne.\nPlease call me today.\n")
     execute(example)
     folder = Path(option(example, "-o"))
-    assert set(contents(folder)) == {"0001.wav", "0002.wav"}
+    assert set(contents(folder)) == {".talkport-outputs", "0001.wav", "0002.wav"}
     assert_says(1, seconds_in(folder / "0001.wav"))
     assert_says(4, seconds_in(folder / "0002.wav"))
 

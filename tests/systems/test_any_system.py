@@ -153,7 +153,7 @@ def test_two_runs_of_a_batch_take_turns(folder):
     Path("a.csv").write_bytes(b"text\r\n" + b"Hello world.\r\n" * 8)
     for run in [start("tts-run", "-m", "demo", "--batch", "a.csv", "-o", "out") for _ in "ab"]:
         finish(run)
-    assert names(folder / "out") == [f"{number:04}.wav" for number in range(1, 9)]
+    assert names(folder / "out") == [".talkport-outputs", *(f"{n:04}.wav" for n in range(1, 9))]
 
 
 def test_a_row_is_never_written_to_a_device(folder):
@@ -167,7 +167,7 @@ def test_a_book_keeps_its_project_and_names_its_chapters(folder):
     Path("a.md").write_text("# One: yes?\n\nHello.\n\n# Two\n\nGood morning.")
     for _ in range(2):
         speak("-f", "a.md", "--project", "kept", "-o", "{chapter}.mp3", "--loudness", -19)
-    assert names(folder) == ["01 One yes.mp3", "02 Two.mp3", "a.md", "kept"]
+    assert names(folder) == [".talkport-outputs", "01 One yes.mp3", "02 Two.mp3", "a.md", "kept"]
 
 
 @contextlib.contextmanager

@@ -146,7 +146,7 @@ def _read_sampling(path: Path) -> SamplingDefaults:
 
 
 def _prompt_ids(config: Config, vocabulary: Vocabulary) -> PromptIds:
-    blocks = [name for name in ("think", "tool_call") if f"<{name}>" in vocabulary.added]
+    blocks = [n for n in ("think", "tool_call") if {f"<{n}>", f"</{n}>"} <= set(vocabulary.added)]
     talker, thinker = config.talker_config, config.thinker_config
     return PromptIds(
         turn_start=config.im_start_token_id,

@@ -69,7 +69,7 @@ def test_a_version_is_added_beside_others_and_keeps_their_configuration(bundle, 
     del before["talkport.json"]
     for source in bundle, DEMO_BUNDLE:
         write_repository(source, repository, "--model-version", 10)
-        assert contents(model / "10" / "bundle") == contents(source)
+        assert contents(model / "10" / "bundle") == listed_files(source)
         assert contents(model).items() > before.items()
     for options in [2], [11, "--instances", 1]:
         with pytest.raises(InputError, match="is left alone"):
@@ -83,7 +83,7 @@ def test_an_earlier_version_can_be_replaced_but_will_not_be_served(bundle, repos
     with pytest.warns(TalkportWarning, match="only the highest, 2.*--model-version 3"):
         write_repository(DEMO_BUNDLE, repository)
     assert contents(model / "1" / "bundle") == contents(DEMO_BUNDLE)
-    assert contents(model / "2" / "bundle") == contents(bundle)
+    assert contents(model / "2" / "bundle") == listed_files(bundle)
 
 
 def test_versions_cannot_be_for_different_processors(bundle, repository):
