@@ -49,7 +49,7 @@ def count_tags(markup: str) -> int:
     return markup.count("<") + markup.count("&")
 
 
-class Target(abc.ABC):
+class Target:
     """Names are in lower case, and an element's has no prefix."""
 
     @abc.abstractmethod

@@ -71,7 +71,8 @@ def test_higgs_with_dora_a_trained_token_and_sound_tags(others):
 def test_higgs_merged_by_peft_and_saved_by_transformers_5(others):
     folder = others / "higgs"
     ours = read(folder / "base", lora=folder / "lora")
-    assert differences(ours, read(folder / "merged", folder / "codec"), MERGE_TOLERANCE) == []
+    found = differences(ours, read(folder / "merged", folder / "codec"), MERGE_TOLERANCE)
+    assert sorted(found) == [".0.codec_source.folder", ".0.codec_source.name"]  # a copy's place
 
 
 def test_qwen3_omni_merged_by_peft_and_saved_by_transformers_5(others):
