@@ -7,6 +7,7 @@
 #include <random>
 
 #include "engines/cores.h"
+#include "formats/write_file.h"
 #include "runtime/stream.h"
 #include "runtime/voices/cloning.h"
 #include "talkport.h"

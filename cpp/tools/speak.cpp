@@ -4,10 +4,10 @@
 #include <cmath>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
-#include <random>
 #include <talkport.hpp>
+
+#include "../src/formats/write_file.h"
 
 namespace {
 
@@ -123,19 +123,8 @@ std::string encode_wav(const std::vector<float>& audio, uint32_t rate) {
   return wav;
 }
 
-// A file appears whole or not at all. A device or a pipe is written as it is.
 void save(const fs::path& path, const std::string& bytes) {
-  const bool direct = fs::is_other(path);
-  const fs::path target = direct ? path : fs::weakly_canonical(path);
-  fs::path draft = target;
-  if (!direct) draft.replace_filename(".talkport-" + std::to_string(std::random_device()()));
-  std::ofstream file(draft, std::ios::binary);
-  file.write(bytes.data(), bytes.size());
-  file.close();
-  std::error_code error;
-  if (file && !direct) fs::rename(draft, target, error);
-  if (file && !error) return;
-  if (!direct) fs::remove(draft, error);
+  if (tp::write_file(path, bytes)) return;
   throw std::runtime_error("Cannot write " + path.u8string() +
                            ". Check its folder's permissions and free space.");
 }

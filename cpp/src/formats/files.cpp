@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <random>
 
 #include "errors.h"
 
@@ -34,22 +33,6 @@ std::string File::read(int64_t offset, int64_t count) {
 std::string File::read_all(int64_t most) {
   if (size_ > most) throw Malformed{"it has ", size_, " bytes, and at most ", most, " are taken"};
   return read(0, size_);
-}
-
-bool write_file(const Path& path, std::string_view bytes) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const bool direct = fs::is_other(path, error);
-  const Path target = direct ? path : fs::weakly_canonical(path, error);
-  Path draft = target;
-  if (!direct) draft.replace_filename(".talkport-" + std::to_string(std::random_device()()));
-  std::ofstream file(draft, std::ios::binary);
-  file.write(bytes.data(), bytes.size());
-  file.close();
-  if (file && !direct) fs::rename(draft, target, error);
-  const bool written = file && !error;
-  if (!written && !direct) fs::remove(draft, error);
-  return written;
 }
 
 // `next` gives the parts in turn, and then none.

@@ -1,4 +1,4 @@
-// Reading, writing and hashing files.
+// Reading and hashing files.
 #pragma once
 
 #include <cstdint>
@@ -26,9 +26,6 @@ class File {
   std::ifstream stream_;
   int64_t size_ = 0;
 };
-
-// The file appears whole or not at all. A device or a pipe is written as it is. False on failure.
-bool write_file(const Path& path, std::string_view bytes);
 
 // In hexadecimal: of a whole file, and of the parts joined.
 std::string sha256(File& file);

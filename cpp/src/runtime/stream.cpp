@@ -7,8 +7,7 @@ namespace tp {
 Stream::Stream(std::shared_ptr<Model> model, const char* text,
                const talkport_speak_options& options, std::shared_ptr<const Reference> voice)
     : model_(std::move(model)),
-      pipeline_(*model_, text, inbox_, options, std::move(voice), listener_),
-      heard_live_(!options.retry) {
+      pipeline_(*model_, text, inbox_, options, std::move(voice), listener_) {
   if (text) inbox_.finish();
 }
 
@@ -55,7 +54,7 @@ talkport_status Stream::next_chunk(double wait_seconds) {
         (!chunk_.audio.empty() || !chunk_.codes.empty() || chunk_.ends_segment))
       return TALKPORT_OK;
     if (progress == Progress::kNeedsText &&
-        !inbox_.wait(deadline, heard_live_ ? pipeline_.idle_timeout() : INFINITY))
+        !inbox_.wait(deadline, listener_->patient ? INFINITY : pipeline_.idle_timeout()))
       return TALKPORT_NEED_TEXT;
   }
   throw Error(TALKPORT_CANCELLED, {"The stream was cancelled."});

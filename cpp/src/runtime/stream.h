@@ -26,7 +26,6 @@ class Stream {
   const std::shared_ptr<Listener> listener_ = std::make_shared<Listener>();
   Inbox inbox_;
   Pipeline pipeline_;
-  const bool heard_live_;
   std::atomic<bool> reading_{false};
   bool ended_ = false;
   std::exception_ptr failure_;

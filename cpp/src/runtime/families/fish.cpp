@@ -20,7 +20,8 @@ Tokens lay_out_fish(const Script& script, const Vocabulary& v) {
 
   open("system");
   if (const auto& voice = script.reference) {
-    const bool tagged = Pattern(kFishSpeakerTag).occurs_in(voice->text);
+    static const Pattern speaker(kFishSpeakerTag);
+    const bool tagged = speaker.occurs_in(voice->text);
     say(task + " reference to the following:\n\nText:\n");
     say((tagged ? "" : "<|speaker:0|>") + voice->text);
     say("\n\nSpeech:\n");

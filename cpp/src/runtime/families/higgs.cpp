@@ -69,9 +69,10 @@ std::string with_plain_marks(std::string_view text, const Tags& tags) {
 
 // With ASCII punctuation, a line for each turn, and a stop at the end.
 std::string plain(std::string_view given, const Tags& tags) {
-  const Pattern speaker(kHiggsSpeakerTag), gap(std::string(R"(\s+|)") + kHiggsSpeakerTag);
-  const Pattern ended(R"((?:[.!?,;"']|</SE(?:_e)?>|\[(?:laugh|music|applause|cheering|cough)\])"
-                      R"(|\[(?:humming|music|sing) end\])\z)");
+  static const Pattern speaker(kHiggsSpeakerTag), gap(std::string(R"(\s+|)") + kHiggsSpeakerTag);
+  static const Pattern ended(
+      R"((?:[.!?,;"']|</SE(?:_e)?>|\[(?:laugh|music|applause|cheering|cough)\])"
+      R"(|\[(?:humming|music|sing) end\])\z)");
   const std::string marked = with_plain_marks(given, tags);
   std::string text, space;
   for (const std::string_view piece : pieces_of(marked, gap)) {
@@ -88,7 +89,7 @@ std::string plain(std::string_view given, const Tags& tags) {
 
 // The instruction is the scene, and may end in lines such as `SPEAKER0: a deep voice`.
 std::pair<std::string, std::string> task_and_scene(const Script& script) {
-  const Pattern described(R"((?<!\S)SPEAKER\d+:)"), name(R"(\ASPEAKER\d+:\z)");
+  static const Pattern described(R"((?<!\S)SPEAKER\d+:)"), name(R"(\ASPEAKER\d+:\z)");
   std::string task = kTask, scene, speakers;
   for (const std::string_view piece : pieces_of(script.instruct, described)) {
     if (name.occurs_in(piece)) speakers = std::string(strip(speakers)) + "\n";
